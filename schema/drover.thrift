@@ -1,0 +1,149 @@
+// Drover's Thrift contract: TLS, framed transport, binary protocol.
+// Fields 1 to 9 of `instruct` and `reinstruct` are published. Add optional fields from 10 up.
+// After a change here, run `cargo xtask thrift`.
+
+struct instruct {
+  1: string instruct            // the module
+  2: string id                  // the execution
+  3: map<string,string> param
+  10: optional string jobId
+  11: optional i64 timeoutMs
+  12: optional string runAs
+  13: optional i64 deadlineMs   // on the agent's clock; work that arrives later is not run
+  14: optional bool cancel      // end this execution instead of starting it
+}
+
+enum Ending {
+  EXITED = 1
+  TIMED_OUT = 2
+  CANCELLED = 3
+  NOT_STARTED = 4               // `error` says why
+  EXPIRED = 5                   // arrived after its deadline
+  LOST = 6                      // started, but nobody saw it end
+}
+
+// The first and last bytes of a stream. `total` counts those in between too.
+struct Captured {
+  1: required binary head
+  2: required binary tail
+  3: required i64 total
+}
+
+struct reinstruct {
+  1: instruct ins
+  2: string ip
+  3: i32 costtime               // milliseconds
+  4: string memo                // the result as text; a command's bytes are in 13 and 14
+  10: optional Ending ending
+  11: optional i32 exitCode
+  12: optional string error
+  13: optional Captured stdout
+  14: optional Captured stderr
+  15: optional string user
+  16: optional i64 journalSeq
+  17: optional i64 ageMs        // how long ago the command ended
+}
+
+struct Enrolment {
+  1: required string secret
+  2: required string name
+  3: required binary publicKey  // Ed25519, raw
+  4: required string place      // a digest of the machine's ids and the data folder's path
+}
+
+struct HostCertificate {
+  1: required binary der
+  2: required i64 expiresMs
+}
+
+struct Attachment {
+  1: required string hostName
+  2: required i64 maxRunning
+}
+
+// What a host's keeper knows. Anything else was either never started or is already delivered.
+struct Holdings {
+  1: required string journalId
+  2: required i64 journalSeq    // counts the commands that the journal has ever admitted
+  3: required list<string> executions
+}
+
+struct Heartbeat {
+  1: required i64 clockMs       // monotonic, and counts time asleep
+  2: required i64 wallMs
+  3: required i64 certificateExpiresMs
+  4: optional map<string,string> facts
+}
+
+struct HeartbeatReply {
+  1: optional HostCertificate renewed
+}
+
+struct Hello {
+  1: required i32 oldestProtocol
+  2: required i32 newestProtocol
+  3: required string version
+  4: required string place
+  5: required list<string> earlierSessions  // if the scheduler's latest is not here, this is a copy or a snapshot
+  6: required string session
+  7: required Holdings holdings
+  8: required Heartbeat heartbeat
+}
+
+struct Refusal {
+  1: required string reason
+  2: required bool permanent    // trying again cannot help
+}
+
+struct Enrolled {
+  1: optional Refusal refusal
+  2: optional HostCertificate certificate
+}
+
+struct Welcome {
+  1: optional Refusal refusal
+  2: optional i32 protocol
+}
+
+struct Progress {
+  1: required string id
+  2: required i64 ageMs         // how long ago the command started
+  3: required i64 outputBytes
+  4: required i64 journalSeq
+}
+
+struct OutputRequest {
+  1: required string id
+  2: required bool stderr
+  3: required i64 offset
+  4: required i32 limit
+}
+
+// `offset` is past the one asked for when the bytes in between were dropped.
+struct OutputSlice {
+  1: required i64 offset
+  2: required binary data
+  3: required i64 total
+}
+
+service AgentService {
+  // Returns the ids that it has journalled. Work that waits for a free slot is journalled at its turn.
+  list<string> instructionInvokeAsync(1: list<instruct> instruct)
+  reinstruct instructionInvokeSync(1: instruct instruct)
+  OutputSlice readOutput(1: OutputRequest request)
+  string probe(1: string text)
+}
+
+service SchedulerService {
+  // Returns once the result is committed.
+  string dataTransport(1: reinstruct reinstruct)
+  Enrolled enrol(1: Enrolment enrolment)
+  Welcome hello(1: Hello hello)
+  HeartbeatReply heartbeat(1: Heartbeat heartbeat)
+  oneway void progress(1: list<Progress> progress)
+}
+
+// Between an agent and its keeper, on a local socket.
+service KeeperService extends AgentService {
+  Holdings attach(1: Attachment attachment)
+}

@@ -1,0 +1,36 @@
+//! The project's chores: `cargo xtask TASK`. Uses only the standard library, so that it starts at once.
+
+mod setup;
+mod shell;
+mod tasks;
+mod thrift;
+
+use std::process::ExitCode;
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "\
+usage: cargo xtask TASK [ARGUMENTS]
+
+  demo     start a scheduler and five agents; arguments go to `drover demo`
+  test     lint and test everything
+  bench    measure a release build; arguments name the benchmarks to run
+  thrift   regenerate schema/src/generated.rs from schema/drover.thrift";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let outcome = match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
+        Some(("demo", rest)) => tasks::demo(rest),
+        Some(("test", [])) => tasks::test(),
+        Some(("bench", rest)) => tasks::bench(rest),
+        Some(("thrift", [])) => thrift::regenerate(),
+        _ => Err(USAGE.into()),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}

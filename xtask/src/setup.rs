@@ -1,0 +1,107 @@
+//! Gets what the tasks need and the machine lacks, and says what it installs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::Outcome;
+use crate::shell::{command, find, output, root, run, tools};
+
+pub const WASM: &str = "wasm32-unknown-unknown";
+
+fn install_package(package: &str) -> Outcome {
+    if find("apt-get").is_none() {
+        return Err(format!("please install your system's equivalent of Debian's `{package}`").into());
+    }
+    eprintln!("Installing the system package {package}");
+    let is_root = output(&mut command("id", &["-u"])).is_some_and(|uid| uid == "0");
+    let apt = || {
+        let mut apt = if is_root { command("env", &[]) } else { command("sudo", &["env"]) };
+        apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+        apt
+    };
+    run(apt().arg("update"))?;
+    run(apt().args(["install", "-y", "--no-install-recommends", package]))
+}
+
+pub fn program(name: &str, package: &str) -> Outcome<PathBuf> {
+    if find(name).is_none() {
+        install_package(package)?;
+    }
+    find(name).ok_or_else(|| format!("`{name}` is still not on PATH after installing {package}").into())
+}
+
+/// Returns the folder of a toolchain that can build for wasm, unless the usual one can.
+/// `cli/build.rs` looks in the same places.
+pub fn wasm_target() -> Outcome<Option<PathBuf>> {
+    let libraries = output(&mut command("rustc", &["--print", "target-libdir", "--target", WASM]));
+    if libraries.is_some_and(|dir| Path::new(&dir).exists()) {
+        return Ok(None);
+    }
+    let prefix = tools().join("rust-wasm");
+    if !prefix.join("bin/cargo").exists() {
+        eprintln!("Installing Rust's {WASM} target, for the dashboard");
+        if run(&mut command("rustup", &["target", "add", WASM])).is_ok() {
+            return Ok(None);
+        }
+        eprintln!("rustup cannot add it; installing conda-forge's Rust into {}", prefix.display());
+        let packages = ["rust=1.96.0", &format!("rust-std-{WASM}=1.96.0")];
+        run(command("micromamba", &["create", "-y", "-q", "-c", "conda-forge", "-p"])
+            .arg(&prefix)
+            .args(packages))?;
+    }
+    Ok(Some(prefix.join("bin")))
+}
+
+/// Cargo, from the toolchain that `wasm_target` chose.
+pub fn wasm_cargo() -> Outcome<Command> {
+    let Some(bin) = wasm_target()? else { return Ok(command("cargo", &[])) };
+    let mut cargo = command(bin.join("cargo"), &[]);
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    cargo.env("PATH", std::env::join_paths(std::iter::once(bin).chain(std::env::split_paths(&path)))?);
+    // Or cargo would prefer rustup's `cargo-clippy` in its home folder to the one beside it.
+    cargo.env_remove("CARGO").env_remove("RUSTUP_TOOLCHAIN");
+    Ok(cargo)
+}
+
+/// Returns the folder that holds `initdb` and `postgres`.
+pub fn postgres() -> Outcome<PathBuf> {
+    let locate = || {
+        let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+        let newest =
+            debian.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max();
+        newest.or_else(|| Some(find("initdb")?.canonicalize().ok()?.parent()?.to_owned()))
+    };
+    if locate().is_none() {
+        install_package("postgresql")?;
+    }
+    locate().ok_or_else(|| "PostgreSQL's `initdb` is not on PATH".into())
+}
+
+pub fn browser() -> Outcome<PathBuf> {
+    match std::env::var_os("CHROMIUM") {
+        Some(path) => Ok(path.into()),
+        None => ["chromium-browser", "google-chrome"]
+            .into_iter()
+            .find_map(find)
+            .map_or_else(|| program("chromium", "chromium"), Ok),
+    }
+}
+
+pub fn node_packages() -> Outcome {
+    program("npm", "npm")?;
+    once_per_version("package-lock.json", &root().join("node_modules"), || {
+        eprintln!("Installing the Node packages of package.json into node_modules");
+        run(&mut command("npm", &["ci", "--no-audit", "--no-fund"]))
+    })
+}
+
+/// Runs `install` unless `folder` was filled from the present text of `list`.
+fn once_per_version(list: &str, folder: &Path, install: impl FnOnce() -> Outcome) -> Outcome {
+    let (wanted, stamp) = (fs::read(root().join(list))?, folder.join(".installed"));
+    if fs::read(&stamp).ok().as_ref() != Some(&wanted) {
+        install()?;
+        fs::write(stamp, wanted)?;
+    }
+    Ok(())
+}
