@@ -1,0 +1,10 @@
+//! Framed Thrift calls, both ways and many at once, over TLS or any other stream.
+//! Knows nothing of what the calls mean.
+
+mod connection;
+mod join_token;
+mod message;
+pub mod tls;
+
+pub use connection::{Call, Calls, Link, LinkError, Options};
+pub use join_token::JoinToken;

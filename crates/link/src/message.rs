@@ -1,0 +1,94 @@
+//! The bytes of one framed message.
+
+use drover_schema::{Wire, decode, encode};
+use thrift::protocol::{TFieldIdentifier, TMessageIdentifier, TMessageType, TOutputProtocol, TType};
+use thrift::{ApplicationError, ApplicationErrorKind, ProtocolErrorKind};
+
+pub const ARGUMENT_FIELD: i16 = 1;
+pub const REPLY_FIELD: i16 = 0;
+
+fn frame(
+    header: &TMessageIdentifier,
+    body: impl FnOnce(&mut dyn TOutputProtocol) -> thrift::Result<()>,
+) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(256);
+    bytes.extend([0; 4]);
+    encode(&mut bytes, |output| {
+        output.write_message_begin(header)?;
+        body(output)
+    });
+    let length = bytes.len() as u32 - 4;
+    bytes[..4].copy_from_slice(&length.to_be_bytes());
+    bytes
+}
+
+pub fn with_value<T: Wire>(name: &str, kind: TMessageType, sequence: i32, value: &T) -> Vec<u8> {
+    let id = if kind == TMessageType::Reply { REPLY_FIELD } else { ARGUMENT_FIELD };
+    frame(&TMessageIdentifier::new(name, kind, sequence), |output| {
+        output.write_field_begin(&TFieldIdentifier { name: None, field_type: T::TYPE, id: Some(id) })?;
+        value.write(output)?;
+        output.write_field_stop()
+    })
+}
+
+pub fn exception(name: &str, sequence: i32, kind: ApplicationErrorKind, message: &str) -> Vec<u8> {
+    frame(&TMessageIdentifier::new(name, TMessageType::Exception, sequence), |output| {
+        thrift::Error::write_application_error_to_out_protocol(&ApplicationError::new(kind, message), output)
+    })
+}
+
+pub fn header(frame: &[u8]) -> thrift::Result<TMessageIdentifier> {
+    decode(frame, |input| input.read_message_begin())
+}
+
+/// The field `id` of a call or reply. An exception comes back as its error.
+pub fn value<T: Wire>(frame: &[u8], id: i16) -> thrift::Result<T> {
+    decode(frame, |input| {
+        if input.read_message_begin()?.message_type == TMessageType::Exception {
+            return Err(thrift::Error::read_application_error_from_in_protocol(input)?.into());
+        }
+        loop {
+            let field = input.read_field_begin()?;
+            match field.field_type {
+                TType::Stop => {
+                    let missing = format!("field {id} is missing or of another type");
+                    return Err(thrift::new_protocol_error(ProtocolErrorKind::InvalidData, missing));
+                }
+                found if found == T::TYPE && field.id == Some(id) => return T::read(input),
+                other => input.skip(other)?,
+            }
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_schema::Instruct;
+
+    use super::*;
+
+    #[test]
+    fn a_list_that_claims_more_than_its_frame_is_refused() {
+        let mut frame = with_value("m", TMessageType::Call, 1, &Vec::<Instruct>::new()).split_off(4);
+        let count = frame.len() - 5;
+        frame[count..count + 4].copy_from_slice(&i32::MAX.to_be_bytes());
+        assert!(value::<Vec<Instruct>>(&frame, ARGUMENT_FIELD).is_err());
+    }
+
+    #[test]
+    fn every_cut_or_flipped_frame_decodes_or_fails_without_panic() {
+        let param = Some([("command".to_owned(), "true".to_owned())].into());
+        let sent =
+            vec![Instruct { id: Some("a".into()), instruct: Some("b".into()), param, ..Default::default() }];
+        let frame = with_value("m", TMessageType::Call, 1, &sent).split_off(4);
+        assert_eq!(value::<Vec<Instruct>>(&frame, ARGUMENT_FIELD).unwrap(), sent);
+        for at in 0..frame.len() - 1 {
+            assert!(value::<Vec<Instruct>>(&frame[..at], ARGUMENT_FIELD).is_err());
+            for flip in [0x01, 0x7f, 0xff] {
+                let mut damaged = frame.clone();
+                damaged[at] ^= flip;
+                let _ = value::<Vec<Instruct>>(&damaged, ARGUMENT_FIELD);
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Schedulers, live events, settings and webhooks.
+
+use std::collections::BTreeSet;
+
+use crate::{Page, Timestamp};
+
+words! {
+    /// `resync` opens every stream, and follows any gap in it: read again whatever you show.
+    pub enum EventKind {
+        Resync = "resync",
+        Host = "host",
+        Job = "job",
+        Execution = "execution",
+        Output = "output",
+    }
+}
+
+words! {
+    pub enum WebhookEvent {
+        JobEnded = "job_ended",
+        JobFailed = "job_failed",
+        HostOffline = "host_offline",
+        ApprovalWaiting = "approval_waiting",
+    }
+}
+
+words! {
+    pub enum DeliveryState {
+        Pending = "pending",
+        Delivered = "delivered",
+        Failed = "failed",
+    }
+}
+
+outputs! {
+    pub struct Scheduler {
+        pub id: String,
+        pub leader: bool,
+        pub ready: bool,
+        pub url: String,
+        pub version: String,
+        /// Rises each time that a scheduler becomes the leader.
+        pub epoch: i64,
+        pub started_at: Timestamp,
+    }
+
+    /// Something has changed.
+    pub struct Event {
+        pub kind: EventKind,
+        pub job_id: Option<String>,
+        pub host: Option<String>,
+        /// Of the job or execution; for a host, `online`, `offline` or `removed`.
+        pub state: Option<String>,
+    }
+
+    pub struct Settings {
+        /// Ended jobs and their output are deleted after this long.
+        pub job_retention_s: u32,
+        /// Audit entries are deleted after this long. 0 keeps them for ever.
+        pub audit_retention_s: u32,
+    }
+
+    pub struct Webhook {
+        pub id: String,
+        /// Scheme and host only, since the rest of a URL is often a secret.
+        pub origin: String,
+        pub events: BTreeSet<WebhookEvent>,
+        /// Signs each delivery. Given once, when the webhook is made.
+        pub secret: Option<String>,
+        pub created_by: String,
+        pub created_at: Timestamp,
+    }
+
+    pub struct Delivery {
+        pub id: String,
+        pub event: WebhookEvent,
+        pub state: DeliveryState,
+        pub attempts: u32,
+        pub last_error: Option<String>,
+        pub created_at: Timestamp,
+        pub next_attempt_at: Option<Timestamp>,
+    }
+}
+
+inputs! {
+    pub struct SettingsChange {
+        pub job_retention_s: Option<u32>,
+        pub audit_retention_s: Option<u32>,
+    }
+
+    pub struct NewWebhook {
+        pub url: String,
+        /// The default is all but `job_ended`.
+        pub events: Option<BTreeSet<WebhookEvent>>,
+    }
+}
+
+operations! {
+    /// Lists the schedulers.
+    ListSchedulers "schedulers" Get "/schedulers" "scheduler.list" {
+        pub cursor: Option<String>,
+        pub limit: Option<u32>,
+    } -> Page<Scheduler>;
+
+    /// Streams changes to the hosts, jobs and output that you can see.
+    WatchEvents "events" Get "/events" "event.watch" {
+        /// Only this job's events.
+        pub job_id: Option<String>,
+        pub kind: Option<EventKind>,
+    } -> Event;
+
+    /// Shows how long jobs and audit entries are kept.
+    GetSettings "settings" Get "/settings" "settings.read" {} -> Settings;
+
+    /// Changes how long jobs and audit entries are kept.
+    UpdateSettings "updateSettings" Patch "/settings" "settings.update" { pub input: SettingsChange } -> Settings;
+
+    /// Adds a URL to be told of events.
+    CreateWebhook "createWebhook" Post "/webhooks" "webhook.create" { pub input: NewWebhook } -> Webhook;
+
+    /// Lists the webhooks.
+    ListWebhooks "webhooks" Get "/webhooks" "webhook.list" { pub cursor: Option<String>, pub limit: Option<u32> } -> Page<Webhook>;
+
+    /// Removes a webhook, and what it had yet to deliver.
+    RemoveWebhook "removeWebhook" Delete "/webhooks/{id}" "webhook.remove" { pub id: String } -> Webhook;
+
+    /// Lists a webhook's deliveries, newest first.
+    ListDeliveries "webhookDeliveries" Get "/webhooks/{id}/deliveries" "webhook.deliveries" {
+        pub id: String,
+        pub cursor: Option<String>,
+        pub limit: Option<u32>,
+    } -> Page<Delivery>;
+}

@@ -1,0 +1,75 @@
+//! Finds and signals everything that a command started.
+
+use std::collections::HashSet;
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// A process id with its start time, which tells it from a later process with the same id.
+type Identity = (i32, u64);
+
+struct Entry {
+    identity: Identity,
+    parent: i32,
+    group: i32,
+}
+
+pub struct Tree {
+    group: i32,
+    /// `NAME=value`, which a daemon still has in its environment after it leaves the group and its parent.
+    marker: String,
+    known: HashSet<Identity>,
+}
+
+impl Tree {
+    pub fn new(group: i32, marker: String) -> Self {
+        Self { group, marker, known: HashSet::new() }
+    }
+
+    /// Sends the signal, if any, to each living member. Returns whether there was one.
+    pub fn signal(&mut self, signal: Option<Signal>) -> bool {
+        let members = self.members();
+        // The group goes first and as one, or a shell would see its child die and run its next line.
+        let _ = kill(Pid::from_raw(-self.group), signal);
+        for member in members.iter().filter(|member| member.group != self.group) {
+            let _ = kill(Pid::from_raw(member.identity.0), signal);
+        }
+        !members.is_empty()
+    }
+
+    fn members(&mut self) -> Vec<Entry> {
+        let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let living = processes.filter_map(|entry| read_entry(entry.file_name().to_str()?.parse().ok()?));
+        let (mut members, mut others): (Vec<Entry>, Vec<Entry>) = living.partition(|entry| {
+            entry.group == self.group
+                || self.known.contains(&entry.identity)
+                || self.is_marked(entry.identity.0)
+        });
+        let mut visited = 0;
+        while let Some(parent) = members.get(visited).map(|member| member.identity.0) {
+            members.extend(others.extract_if(.., |entry| entry.parent == parent));
+            visited += 1;
+        }
+        self.known.extend(members.iter().map(|member| member.identity));
+        members
+    }
+
+    fn is_marked(&self, pid: i32) -> bool {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|variable| variable == self.marker.as_bytes())
+    }
+}
+
+/// Reads /proc/PID/stat, in which the name may hold any bytes. `None` for a process that has ended.
+fn read_entry(pid: i32) -> Option<Entry> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let fields: Vec<&str> = after_name.split_whitespace().collect();
+    let identity = (pid, fields.get(19)?.parse().ok()?);
+    (fields[0] != "Z").then_some(Entry {
+        identity,
+        parent: fields[1].parse().ok()?,
+        group: fields[2].parse().ok()?,
+    })
+}

@@ -1,0 +1,46 @@
+//! What each Drover program does first: read its options, set up logs, claim its data folder.
+//! Knows nothing of jobs or the network.
+
+pub mod files;
+mod options;
+
+pub use options::{Common, parse};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// Logs Drover's own lines at `level` to standard error, and only the errors of its libraries.
+pub fn init_logs(level: LevelFilter) {
+    let filter = Targets::new().with_target("drover", level).with_default(LevelFilter::ERROR);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        // Reporting a failed write, to a full disk or a closed pipe, would panic.
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+}
+
+/// Ends at SIGINT or SIGTERM.
+pub async fn stop_signal() -> std::io::Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+/// Raises the limit on open files as far as it may go: the usual 1,024 is too few for a fleet.
+pub fn raise_open_files_limit() -> nix::Result<()> {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+}
+
+pub fn wall_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
