@@ -1,0 +1,333 @@
+//! The host's record of what it has started, and of results that the scheduler has yet to commit.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use drover_schema::{Ending, Instruct, Reinstruct};
+use drover_startup::{files, wall_ms};
+
+use super::records::Record;
+
+/// The file grows by written zeros, so that most syncs have no metadata to flush.
+const GROWTH_BYTES: u64 = 64 << 10;
+const COMPACT_AT_BYTES: u64 = 1 << 20;
+/// The scheduler never resends what it has committed; remembering some ids is a second guard.
+const REMEMBERED_IDS: usize = 1024;
+
+enum Entry {
+    Admitted(Box<Instruct>),
+    Finished {
+        offset: u64,
+        length: u64,
+    },
+    /// The disk had no room for it.
+    Unsaved(Box<Record>),
+}
+
+pub struct Journal {
+    path: PathBuf,
+    file: File,
+    id: String,
+    end: u64,
+    capacity: u64,
+    admitted: i64,
+    is_synced: bool,
+    held: HashMap<String, Entry>,
+    released: VecDeque<String>,
+}
+
+impl Journal {
+    /// Whatever had started and not ended is reported lost: the keeper that watched it is gone.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+        let (capacity, held, released) = (file.metadata()?.len(), HashMap::new(), VecDeque::new());
+        let mut journal = Self {
+            path: path.into(),
+            file,
+            id: String::new(),
+            end: 0,
+            capacity,
+            admitted: 0,
+            is_synced: true,
+            held,
+            released,
+        };
+        let is_whole = journal.replay()?;
+        if !is_whole {
+            tracing::warn!(
+                "the journal is damaged; commands that it no longer knows will be reported lost, not run again"
+            );
+        }
+        if !is_whole || journal.id.is_empty() {
+            journal.id = uuid::Uuid::new_v4().simple().to_string();
+            journal.rewrite()?;
+        }
+        let orphans = journal.held.values().filter_map(|entry| match entry {
+            Entry::Admitted(instruct) => Some(Reinstruct::answering(instruct, Ending::LOST)),
+            _ => None,
+        });
+        for orphan in orphans.collect::<Vec<_>>() {
+            let error = Some("the host or its keeper stopped while this ran".into());
+            journal.finish(Reinstruct { error, ..orphan });
+        }
+        Ok(journal)
+    }
+
+    /// Returns whether nothing but zeros follows the last good record.
+    fn replay(&mut self) -> io::Result<bool> {
+        let mut input = BufReader::new(self.file.try_clone()?);
+        while let Some((record, length)) = Record::read(&mut input) {
+            self.apply(record, length);
+        }
+        input.seek(SeekFrom::Start(self.end))?;
+        loop {
+            let zeros = match input.fill_buf()? {
+                [] => return Ok(true),
+                bytes if bytes.iter().any(|byte| *byte != 0) => return Ok(false),
+                bytes => bytes.len(),
+            };
+            input.consume(zeros);
+        }
+    }
+
+    /// Takes account of a record that stands at the end of the file.
+    fn apply(&mut self, record: Record, length: u64) {
+        match record {
+            Record::Header { journal_id, admitted } => (self.id, self.admitted) = (journal_id, admitted),
+            Record::Admitted(instruct) => {
+                self.admitted += 1;
+                self.held.insert(instruct.execution_id().into(), Entry::Admitted(instruct.into()));
+            }
+            Record::Finished { result, .. } => {
+                self.held.insert(result.execution_id().into(), Entry::Finished { offset: self.end, length });
+            }
+            Record::Released(id) => self.forget(id),
+        }
+        self.end += length;
+    }
+
+    fn forget(&mut self, id: String) {
+        self.held.remove(&id);
+        self.released.drain(..(self.released.len() + 1).saturating_sub(REMEMBERED_IDS));
+        self.released.push_back(id);
+    }
+
+    /// Returns the record's size. Room is made first, so a full disk leaves no half record behind.
+    fn write(&mut self, record: &Record) -> io::Result<u64> {
+        let mut bytes = Vec::new();
+        record.append_to(&mut bytes);
+        let needed = self.end + bytes.len() as u64;
+        if needed > self.capacity {
+            let capacity = needed.next_multiple_of(GROWTH_BYTES);
+            self.file.write_all_at(&vec![0; (capacity - self.capacity) as usize], self.capacity)?;
+            self.capacity = capacity;
+        }
+        self.is_synced = false;
+        self.file.write_all_at(&bytes, self.end)?;
+        Ok(bytes.len() as u64)
+    }
+
+    fn append(&mut self, record: Record) -> io::Result<()> {
+        let length = self.write(&record)?;
+        self.apply(record, length);
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        if !self.is_synced {
+            self.file.sync_data()?;
+            self.is_synced = true;
+        }
+        Ok(())
+    }
+
+    /// The command may start once this and `sync` have succeeded. Its parameters are not stored.
+    pub fn admit(&mut self, instruct: &Instruct) -> io::Result<()> {
+        self.append(Record::Admitted(instruct.without_parameters()))
+    }
+
+    pub fn finish(&mut self, result: Reinstruct) {
+        let id = result.execution_id().to_owned();
+        let record = Record::Finished { wall_ms: wall_ms(), result: result.into() };
+        match self.write(&record) {
+            Ok(length) => self.apply(record, length),
+            Err(error) => {
+                tracing::warn!("cannot write the journal ({error}); holding the result of {id} in memory");
+                self.held.insert(id, Entry::Unsaved(record.into()));
+            }
+        }
+    }
+
+    /// The result of a finished execution, with its age.
+    pub fn result(&self, id: &str) -> Option<Reinstruct> {
+        let (ended_ms, result) = match self.held.get(id)? {
+            Entry::Admitted(_) => return None,
+            Entry::Unsaved(record) => record.as_result()?,
+            Entry::Finished { offset, length } => {
+                let record =
+                    self.bytes(*offset, *length).ok().and_then(|bytes| Record::read(&mut &bytes[..]));
+                record
+                    .and_then(|(record, _)| record.as_result())
+                    .unwrap_or_else(|| (wall_ms(), unreadable(id)))
+            }
+        };
+        Some(Reinstruct {
+            age_ms: Some((wall_ms() - ended_ms).max(0)),
+            journal_seq: Some(self.admitted),
+            ..result
+        })
+    }
+
+    fn bytes(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+    }
+
+    /// Needs no sync: if the record is lost, the result is only delivered again.
+    pub fn release(&mut self, id: &str) {
+        if self.append(Record::Released(id.into())).is_err() {
+            self.forget(id.into());
+        }
+        if self.end > COMPACT_AT_BYTES
+            && self.held_bytes() < COMPACT_AT_BYTES / 2
+            && let Err(error) = self.rewrite()
+        {
+            tracing::warn!("cannot compact the journal: {error}");
+        }
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.held
+            .values()
+            .map(|entry| if let Entry::Finished { length, .. } = entry { *length } else { 128 })
+            .sum()
+    }
+
+    /// Replaces the file with one that has only what still matters.
+    fn rewrite(&mut self) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        let running = self.held.values().filter(|entry| matches!(entry, Entry::Admitted(_))).count();
+        Record::Header { journal_id: self.id.clone(), admitted: self.admitted - running as i64 }
+            .append_to(&mut bytes);
+        self.released.iter().for_each(|id| Record::Released(id.clone()).append_to(&mut bytes));
+        for (id, entry) in &self.held {
+            match (entry, self.result(id)) {
+                (Entry::Admitted(instruct), _) => {
+                    Record::Admitted((**instruct).clone()).append_to(&mut bytes)
+                }
+                (_, result) => {
+                    let result = result.expect("the entry is finished");
+                    let wall_ms = wall_ms() - result.age_ms.unwrap_or_default();
+                    Record::Finished { wall_ms, result: result.into() }.append_to(&mut bytes);
+                }
+            }
+        }
+        let written = files::write_private(&self.path, &bytes);
+        // Even a failed write may have swapped the file, and appending to the old one would record nothing.
+        let file =
+            File::options().read(true).write(true).open(&self.path).expect("the journal can be reopened");
+        if file.metadata()?.ino() != self.file.metadata()?.ino() {
+            (self.file, self.end, self.capacity) = (file, 0, bytes.len() as u64);
+            self.held.clear();
+            self.released.clear();
+            self.replay().expect("the journal can be reread");
+        }
+        written
+    }
+
+    /// Changes when the journal is replaced, damaged, or copied to another folder.
+    pub fn identity(&self) -> io::Result<String> {
+        let folder = self.path.canonicalize()?.parent().expect("a file is in a folder").metadata()?;
+        Ok(format!("{}/{}/{}", self.id, folder.dev(), folder.ino()))
+    }
+
+    pub fn admitted(&self) -> i64 {
+        self.admitted
+    }
+
+    pub fn held(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.held.keys()
+    }
+
+    pub fn knows(&self, id: &str) -> bool {
+        self.held.contains_key(id) || self.released.iter().any(|released| released == id)
+    }
+
+    pub fn has_unsaved(&self) -> bool {
+        self.held.values().any(|entry| matches!(entry, Entry::Unsaved(_)))
+    }
+}
+
+impl Record {
+    fn as_result(&self) -> Option<(i64, Reinstruct)> {
+        if let Self::Finished { wall_ms, result } = self {
+            Some((*wall_ms, (**result).clone()))
+        } else {
+            None
+        }
+    }
+}
+
+fn unreadable(id: &str) -> Reinstruct {
+    let lost = Reinstruct::answering(&Instruct { id: Some(id.into()), ..Default::default() }, Ending::LOST);
+    Reinstruct { error: Some("the result could not be read back from the host's disk".into()), ..lost }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn instruct(id: &str) -> Instruct {
+        Instruct { id: Some(id.into()), ..Default::default() }
+    }
+
+    fn run(journal: &mut Journal, id: &str, memo_bytes: usize) {
+        journal.admit(&instruct(id)).unwrap();
+        journal.finish(Reinstruct {
+            memo: Some("x".repeat(memo_bytes)),
+            ..Reinstruct::answering(&instruct(id), Ending::EXITED)
+        });
+    }
+
+    #[test]
+    fn reopening_keeps_results_and_reports_what_was_running_as_lost() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let mut journal = Journal::open(&path).unwrap();
+        run(&mut journal, "kept", 3);
+        journal.admit(&instruct("running")).unwrap();
+        for id in 0..40 {
+            run(&mut journal, &id.to_string(), 100_000);
+            journal.release(&id.to_string());
+        }
+        assert!(path.metadata().unwrap().len() < 2 * COMPACT_AT_BYTES);
+
+        let reopened = Journal::open(&path).unwrap();
+        assert_eq!((reopened.identity().unwrap(), reopened.admitted()), (journal.identity().unwrap(), 42));
+        assert_eq!(reopened.result("kept").unwrap().memo.unwrap(), "xxx");
+        assert_eq!(reopened.result("running").unwrap().ending, Some(Ending::LOST));
+        assert!(reopened.knows("0") && reopened.held().len() == 2);
+    }
+
+    #[test]
+    fn a_journal_that_forgets_a_command_always_shows_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let mut journal = Journal::open(&path).unwrap();
+        run(&mut journal, "first", 3);
+        journal.admit(&instruct("second")).unwrap();
+        let (identity, whole) = (journal.identity().unwrap(), journal.bytes(0, journal.end).unwrap());
+        for at in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 0x55;
+            for damaged in [&flipped[..], &whole[..at]] {
+                std::fs::write(&path, damaged).unwrap();
+                let reopened = Journal::open(&path).unwrap();
+                assert!(reopened.identity().unwrap() != identity || reopened.admitted() < 2, "at byte {at}");
+            }
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! The keeper's loop: admit work, run it within the cap, and hand each result over until it is committed.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_link::{Call, Calls, Link, LinkError, Options};
+use drover_runner::Account;
+use drover_schema::methods::{
+    Attach, DataTransport, InvokeAsync, InvokeSync, Method, ReadOutput, ReportProgress,
+};
+use drover_schema::{
+    Attachment, Ending, Holdings, Instruct, OutputRequest, OutputSlice, Progress, Reinstruct,
+};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::execution::{self, LiveOutput, Surroundings, not_run};
+use super::journal::Journal;
+use crate::facts::clock_ms;
+
+const MAX_WAITING: usize = 10_000;
+const MAX_DELIVERIES: usize = 16;
+const REDELIVERY_PAUSE: Duration = Duration::from_secs(1);
+/// A quick command is over, and its result committed, before either progress or a sync is due.
+const CHORES_DELAY: Duration = Duration::from_millis(40);
+const LINGER: Duration = Duration::from_secs(1);
+
+struct Running {
+    began: Instant,
+    output: LiveOutput,
+    reported_bytes: Option<i64>,
+    /// Dropping it cancels the command.
+    cancel: Option<oneshot::Sender<()>>,
+}
+
+pub struct Keeper {
+    journal: Journal,
+    host: Surroundings,
+    max_running: usize,
+    /// Not yet journalled: if the keeper dies, the scheduler sends these again.
+    waiting: VecDeque<Instruct>,
+    running: HashMap<String, Running>,
+    endings: JoinSet<Reinstruct>,
+    synchronous_calls: HashMap<String, Call>,
+    agent: Option<Link>,
+    undelivered: VecDeque<String>,
+    deliveries: JoinSet<(String, Result<String, LinkError>)>,
+    chores_due: Option<Instant>,
+}
+
+impl Keeper {
+    pub fn new(journal: Journal) -> Self {
+        Self {
+            journal,
+            host: Surroundings {
+                host_name: String::new(),
+                own_account: Account::current(),
+                output_grew: Arc::default(),
+            },
+            max_running: 0,
+            waiting: VecDeque::new(),
+            running: HashMap::new(),
+            endings: JoinSet::new(),
+            synchronous_calls: HashMap::new(),
+            agent: None,
+            undelivered: VecDeque::new(),
+            deliveries: JoinSet::new(),
+            chores_due: None,
+        }
+    }
+
+    /// Returns when there is no agent and nothing to keep that is not on disk.
+    pub async fn run(mut self, listener: UnixListener) -> anyhow::Result<()> {
+        let mut connection: Option<(Link, Calls)> = None;
+        let output_grew = self.host.output_grew.clone();
+        loop {
+            let is_alone = connection.is_none();
+            let may_leave = is_alone && self.running.is_empty() && !self.journal.has_unsaved();
+            tokio::select! {
+                accepted = listener.accept(), if is_alone => connection = greet(accepted?.0),
+                call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
+                    Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
+                    Err(_) => {
+                        (connection, self.agent) = (None, None);
+                        self.deliveries = JoinSet::new();
+                    }
+                },
+                Some(result) = self.endings.join_next() => self.finish(result?),
+                Some(delivery) = self.deliveries.join_next() => match delivery? {
+                    (id, Ok(_)) => self.journal.release(&id),
+                    (id, Err(_)) => self.undelivered.push_back(id),
+                },
+                () = output_grew.notified(), if self.chores_due.is_none() => self.plan_chores(),
+                () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
+                () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
+            }
+            self.start_waiting();
+            self.deliver();
+        }
+    }
+
+    fn take(&mut self, mut call: Call, agent: &Link) {
+        match call.method() {
+            Attach::NAME => {
+                let Ok(attachment) = call.argument::<Attach>() else { return };
+                call.answer::<Attach>(self.attach(attachment, agent));
+            }
+            InvokeAsync::NAME => {
+                let Ok(instructs) = call.argument::<InvokeAsync>() else { return };
+                let mut ids: Vec<String> =
+                    instructs.iter().map(|instruct| instruct.execution_id().to_owned()).collect();
+                instructs.into_iter().for_each(|instruct| self.accept(instruct));
+                self.start_waiting();
+                ids.retain(|id| self.journal.knows(id));
+                call.reply::<InvokeAsync>(&ids);
+            }
+            InvokeSync::NAME => match call.argument::<InvokeSync>() {
+                Ok(instruct) if self.knows(instruct.execution_id()) => {
+                    call.fail("this execution has been started before")
+                }
+                Ok(instruct) => {
+                    self.synchronous_calls.insert(instruct.execution_id().into(), call);
+                    self.accept(instruct);
+                }
+                Err(_) => {}
+            },
+            ReadOutput::NAME => {
+                let Ok(request) = call.argument::<ReadOutput>() else { return };
+                call.answer::<ReadOutput>(
+                    self.read_output(&request).ok_or("this host does not hold that execution"),
+                );
+            }
+            _ => call.refuse_unknown(),
+        }
+    }
+
+    fn attach(&mut self, attachment: Attachment, agent: &Link) -> std::io::Result<Holdings> {
+        (self.host.host_name, self.max_running) = (attachment.host_name, attachment.max_running as usize);
+        self.agent = Some(agent.clone());
+        self.undelivered =
+            self.journal.held().filter(|id| !self.running.contains_key(*id)).cloned().collect();
+        self.running.values_mut().for_each(|running| running.reported_bytes = None);
+        self.plan_chores();
+        let waiting = self.waiting.iter().map(|instruct| instruct.execution_id().to_owned());
+        let executions = self.journal.held().cloned().chain(waiting).collect();
+        Ok(Holdings {
+            journal_id: self.journal.identity()?,
+            journal_seq: self.journal.admitted(),
+            executions,
+        })
+    }
+
+    fn knows(&self, id: &str) -> bool {
+        self.journal.knows(id) || self.waiting.iter().any(|waiting| waiting.execution_id() == id)
+    }
+
+    fn accept(&mut self, instruct: Instruct) {
+        let id = instruct.execution_id();
+        if instruct.cancel == Some(true) {
+            self.cancel(id);
+        } else if self.knows(id) {
+            tracing::warn!("execution {id} was sent again; it is not started twice");
+        } else if instruct.deadline_ms.is_some_and(|deadline| clock_ms() > deadline) {
+            self.finish(not_run(
+                &instruct,
+                Ending::EXPIRED,
+                "it reached the host after its time for delivery",
+            ));
+        } else if self.waiting.len() >= MAX_WAITING {
+            let why = format!("not started: {MAX_WAITING} commands are already waiting on this host");
+            self.finish(not_run(&instruct, Ending::NOT_STARTED, why));
+        } else {
+            self.waiting.push_back(instruct);
+        }
+    }
+
+    fn cancel(&mut self, id: &str) {
+        if let Some(running) = self.running.get_mut(id) {
+            running.cancel.take();
+        } else if let Some(at) = self.waiting.iter().position(|waiting| waiting.execution_id() == id) {
+            let instruct = self.waiting.remove(at).expect("just found");
+            self.finish(not_run(&instruct, Ending::CANCELLED, "cancelled before it started"));
+        }
+    }
+
+    /// Starts as many as there are free slots for, after one sync for all of them.
+    fn start_waiting(&mut self) {
+        while self.running.len() < self.max_running && !self.waiting.is_empty() {
+            let count = self.waiting.len().min(self.max_running - self.running.len());
+            let turn: Vec<Instruct> = self.waiting.drain(..count).collect();
+            let recorded = turn
+                .iter()
+                .try_for_each(|instruct| self.journal.admit(instruct))
+                .and_then(|()| self.journal.sync());
+            for instruct in turn {
+                match &recorded {
+                    Ok(()) => self.start(instruct),
+                    Err(error) => {
+                        let why = format!("not started: the host cannot write its journal: {error}");
+                        self.finish(not_run(&instruct, Ending::NOT_STARTED, why));
+                    }
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, instruct: Instruct) {
+        tracing::debug!("starting execution {}", instruct.execution_id());
+        let ((cancel, cancelled), output) = (oneshot::channel(), LiveOutput::new());
+        let running = Running {
+            began: Instant::now(),
+            output: output.clone(),
+            reported_bytes: None,
+            cancel: Some(cancel),
+        };
+        self.running.insert(instruct.execution_id().into(), running);
+        self.endings.spawn(execution::run(instruct, self.host.clone(), output, cancelled));
+        self.plan_chores();
+    }
+
+    fn finish(&mut self, result: Reinstruct) {
+        let id = result.execution_id().to_owned();
+        self.running.remove(&id);
+        if let Some(call) = self.synchronous_calls.remove(&id) {
+            call.reply::<InvokeSync>(&result);
+        }
+        self.journal.finish(result);
+        self.undelivered.push_back(id);
+        self.plan_chores();
+    }
+
+    fn deliver(&mut self) {
+        let Some(agent) = &self.agent else { return };
+        while self.deliveries.len() < MAX_DELIVERIES
+            && let Some(id) = self.undelivered.pop_front()
+        {
+            let Some(result) = self.journal.result(&id) else { continue };
+            let reply = agent.call::<DataTransport>(&result);
+            self.deliveries.spawn(async move {
+                let reply = reply.await;
+                if let Err(error) = &reply {
+                    tracing::debug!("the result of {id} is not committed yet: {error}");
+                    sleep(REDELIVERY_PAUSE).await;
+                }
+                (id, reply)
+            });
+        }
+    }
+
+    fn read_output(&self, request: &OutputRequest) -> Option<OutputSlice> {
+        if let Some(running) = self.running.get(&request.id) {
+            return Some(running.output.slice(request));
+        }
+        let result = self.journal.result(&request.id)?;
+        let stream = if request.stderr { result.stderr } else { result.stdout };
+        Some(stream.unwrap_or_default().slice(request.offset, request.limit as usize))
+    }
+
+    fn plan_chores(&mut self) {
+        self.chores_due.get_or_insert_with(|| Instant::now() + CHORES_DELAY);
+    }
+
+    fn do_chores(&mut self) {
+        self.chores_due = None;
+        if self.journal.held().len() > self.running.len()
+            && let Err(error) = self.journal.sync()
+        {
+            tracing::warn!("cannot sync the journal: {error}");
+        }
+        let journal_seq = self.journal.admitted();
+        let changed = self.running.iter_mut().filter_map(|(id, running)| {
+            let (output_bytes, age_ms) = (running.output.total(), running.began.elapsed().as_millis() as i64);
+            let is_news = running.reported_bytes.replace(output_bytes) != Some(output_bytes);
+            is_news.then(|| Progress { id: id.clone(), age_ms, output_bytes, journal_seq })
+        });
+        let progress: Vec<Progress> = changed.collect();
+        if let Some(agent) = self.agent.as_ref().filter(|_| !progress.is_empty()) {
+            agent.notify::<ReportProgress>(&progress);
+        }
+    }
+}
+
+/// The socket runs commands, so it serves the keeper's own user alone, whatever the folder's mode.
+fn greet(stream: UnixStream) -> Option<(Link, Calls)> {
+    let is_own_user = stream.peer_cred().is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw());
+    is_own_user.then(|| Link::start(stream, Options::LOCAL))
+}
