@@ -1,0 +1,150 @@
+//! Opening the database, and the connections that queries run on.
+
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::pool::{PoolConnection, PoolOptions};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
+use sqlx::{ConnectOptions, PgPool, Postgres, SqlSafeStr, Sqlite, SqlitePool};
+
+use crate::{Result, StoreError};
+
+const ACQUIRE_TIME: Duration = Duration::from_secs(10);
+/// Inserts of each number of rows are different statements.
+const CACHED_STATEMENTS: usize = 256;
+
+/// Each has a name and its text for SQLite and for PostgreSQL. Never edit one that was released.
+const MIGRATIONS: [(&str, [&str; 2]); 1] = [(
+    "initial",
+    [
+        include_str!("../../../migrations/sqlite/0001_initial.sql"),
+        include_str!("../../../migrations/postgres/0001_initial.sql"),
+    ],
+)];
+
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    Postgres(String),
+}
+
+#[derive(Clone)]
+pub struct Store(Pools);
+
+#[derive(Clone)]
+enum Pools {
+    Sqlite { writer: SqlitePool, readers: SqlitePool },
+    Postgres(PgPool),
+}
+
+/// A connection. Every read is a method of it, and sees all that was committed before the read.
+pub struct Reader(pub(crate) Connection);
+
+pub(crate) enum Connection {
+    Sqlite(PoolConnection<Sqlite>),
+    Postgres(PoolConnection<Postgres>),
+    SqliteTransaction(sqlx::Transaction<'static, Sqlite>),
+    PostgresTransaction(sqlx::Transaction<'static, Postgres>),
+}
+
+/// Every write is a method of this. Dropped without `commit`, it changes nothing.
+pub struct Transaction(Reader);
+
+fn migrator(dialect: usize) -> Migrator {
+    let migrations = MIGRATIONS.iter().zip(1..).map(|((name, texts), version)| {
+        Migration::new(version, (*name).into(), MigrationType::Simple, texts[dialect].into_sql_str(), false)
+    });
+    Migrator::with_migrations(migrations.collect())
+}
+
+impl Store {
+    /// Creates the tables, or brings them up to date.
+    pub async fn open(location: &Location) -> Result<Self> {
+        match location {
+            Location::Sqlite(path) => {
+                let options = SqliteConnectOptions::new()
+                    .filename(path)
+                    .create_if_missing(true)
+                    .journal_mode(SqliteJournalMode::Wal)
+                    .synchronous(SqliteSynchronous::Full)
+                    .pragma("journal_size_limit", "67108864")
+                    .statement_cache_capacity(CACHED_STATEMENTS)
+                    .row_buffer_size(1024)
+                    .disable_statement_logging();
+                let pool = |size| {
+                    let pool = PoolOptions::new().max_connections(size).acquire_timeout(ACQUIRE_TIME);
+                    pool.test_before_acquire(false).max_lifetime(None)
+                };
+                // SQLite has one writer at a time, and a queue in the process is fairer than its busy loop.
+                let writer = pool(1).idle_timeout(None).connect_with(options.clone()).await?;
+                migrator(0).run(&writer).await.map_err(StoreError::Migration)?;
+                Ok(Self(Pools::Sqlite {
+                    writer,
+                    readers: pool(4).connect_lazy_with(options.pragma("query_only", "on")),
+                }))
+            }
+            Location::Postgres(url) => {
+                let options = url
+                    .parse::<PgConnectOptions>()?
+                    .statement_cache_capacity(CACHED_STATEMENTS)
+                    .disable_statement_logging();
+                // A pool would retry until its timeout, and then hide the cause.
+                let mut first = options.connect().await?;
+                migrator(1).run_direct(None, &mut first, false).await.map_err(StoreError::Migration)?;
+                let pool = PoolOptions::new()
+                    .max_connections(16)
+                    .acquire_timeout(ACQUIRE_TIME)
+                    .after_connect(|connection, _| {
+                        // A frozen scheduler must not hold its locks for ever.
+                        let limit = sqlx::query("SET idle_in_transaction_session_timeout = '30s'");
+                        Box::pin(async move { limit.execute(connection).await.map(drop) })
+                    });
+                Ok(Self(Pools::Postgres(pool.connect_with(options).await?)))
+            }
+        }
+    }
+
+    pub async fn read(&self) -> Result<Reader> {
+        Ok(Reader(match &self.0 {
+            Pools::Sqlite { readers, .. } => Connection::Sqlite(readers.acquire().await?),
+            Pools::Postgres(pool) => Connection::Postgres(pool.acquire().await?),
+        }))
+    }
+
+    pub async fn begin(&self) -> Result<Transaction> {
+        Ok(Transaction(Reader(match &self.0 {
+            Pools::Sqlite { writer, .. } => {
+                Connection::SqliteTransaction(writer.begin_with("BEGIN IMMEDIATE").await?)
+            }
+            Pools::Postgres(pool) => Connection::PostgresTransaction(pool.begin().await?),
+        })))
+    }
+}
+
+impl Transaction {
+    /// Returns once the changes are on disk.
+    pub async fn commit(self) -> Result<()> {
+        Ok(match self.0.0 {
+            Connection::SqliteTransaction(transaction) => transaction.commit().await,
+            Connection::PostgresTransaction(transaction) => transaction.commit().await,
+            _ => unreachable!("only `begin` makes a transaction"),
+        }?)
+    }
+}
+
+impl Deref for Transaction {
+    type Target = Reader;
+
+    fn deref(&self) -> &Reader {
+        &self.0
+    }
+}
+
+impl DerefMut for Transaction {
+    fn deref_mut(&mut self) -> &mut Reader {
+        &mut self.0
+    }
+}

@@ -1,0 +1,119 @@
+//! The small collections, which are read whole or by id: users, tokens, grants and the like.
+
+use std::collections::BTreeSet;
+
+use drover_model::access::{ApprovalRule, Grant, Role, Token, User};
+use drover_model::hosts::JoinToken;
+use drover_model::system::{Settings, Webhook};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::sql::{json, query};
+use crate::{Reader, Result, Transaction};
+
+pub trait Document: Serialize + DeserializeOwned + Send + Sync {
+    const TABLE: &'static str;
+    fn id(&self) -> &str;
+}
+
+macro_rules! documents {
+    ($($name:ty, $table:literal, |$document:pat_param| $id:expr;)*) => {$(
+        impl Document for $name {
+            const TABLE: &'static str = $table;
+
+            fn id(&self) -> &str {
+                let $document = self;
+                $id
+            }
+        }
+    )*};
+}
+
+pub const KEYS_ID: &str = "keys";
+pub const SETTINGS_ID: &str = "settings";
+
+documents! {
+    SealedKeys, "settings", |_| KEYS_ID;
+    Settings, "settings", |_| SETTINGS_ID;
+    UserRecord, "users", |record| &record.user.id;
+    TokenRecord, "tokens", |record| &record.token.id;
+    Role, "roles", |role| &role.name;
+    Grant, "grants", |grant| &grant.id;
+    ApprovalRule, "approval_rules", |rule| &rule.name;
+    JoinTokenRecord, "join_tokens", |record| &record.secret_sha256;
+    WebhookRecord, "webhooks", |record| &record.webhook.id;
+}
+
+/// The CA and the signing keys, encrypted under the key file.
+#[derive(Serialize, Deserialize)]
+pub struct SealedKeys {
+    pub sealed: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct UserRecord {
+    pub user: User,
+    pub password_hash: Option<String>,
+    /// The ids of the other users who may know the password, because they set it.
+    pub password_known_to: BTreeSet<String>,
+    /// The identity provider's issuer and subject.
+    pub sso_subject: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct TokenRecord {
+    pub token: Token,
+    pub user_id: String,
+    /// A session has none: its JWT is signed.
+    pub secret_sha256: Option<String>,
+    /// The ids of the users who may hold it: its own, and those who had a hand in making it.
+    pub holders: BTreeSet<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JoinTokenRecord {
+    pub token: JoinToken,
+    pub secret_sha256: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct WebhookRecord {
+    pub webhook: Webhook,
+    /// The URL and the signing secret, encrypted under the key file.
+    pub sealed: String,
+}
+
+impl Reader {
+    pub async fn documents<D: Document>(&mut self) -> Result<Vec<D>> {
+        self.all(query!(format!("SELECT document FROM {} ORDER BY id", D::TABLE)), |row| row.json(0)).await
+    }
+
+    pub async fn document<D: Document>(&mut self, id: &str) -> Result<Option<D>> {
+        self.first(query!(format!("SELECT document FROM {} WHERE id = ?", D::TABLE), id), |row| row.json(0))
+            .await
+    }
+
+    pub async fn directory_version(&mut self) -> Result<i64> {
+        self.one(query!("SELECT version FROM directory"), |row| row.get(0)).await
+    }
+}
+
+impl Transaction {
+    pub async fn put<D: Document>(&mut self, document: &D) -> Result<()> {
+        let upsert = format!(
+            "INSERT INTO {} VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET document = excluded.document",
+            D::TABLE
+        );
+        self.execute(query!(upsert, document.id(), json(document))).await.map(drop)
+    }
+
+    pub async fn delete<D: Document>(&mut self, document: &D) -> Result<()> {
+        self.execute(query!(format!("DELETE FROM {} WHERE id = ?", D::TABLE), document.id())).await.map(drop)
+    }
+
+    /// Locks the directory against other changes, and returns the version that it had.
+    pub async fn advance_directory(&mut self) -> Result<i64> {
+        self.one(query!("UPDATE directory SET version = version + 1 RETURNING version - 1"), |row| row.get(0))
+            .await
+    }
+}

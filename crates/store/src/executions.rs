@@ -1,0 +1,188 @@
+//! Executions and their output.
+
+use std::collections::HashMap;
+
+use drover_model::Timestamp;
+use drover_model::jobs::{Counts, ExecutionState};
+use serde::{Deserialize, Serialize};
+
+use crate::sql::{Row, json, query, values};
+use crate::{Reader, Result, Transaction};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ExecutionRow {
+    pub job_id: String,
+    /// Its place among the job's hosts, which are in the order of their names.
+    pub position: u32,
+    pub host_id: String,
+    pub host: String,
+    pub state: ExecutionState,
+    pub status: ExecutionStatus,
+    /// The kept bytes of stdout and stderr. Reads leave them empty, until `fill_output`.
+    pub output: [Vec<u8>; 2],
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ExecutionStatus {
+    /// On the ready clock. Stored before the instruction leaves: from then on it may have run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_ms: Option<i64>,
+    /// The user that it must run as, and afterwards did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_ms: Option<u64>,
+    pub streams: [StreamSizes; 2],
+}
+
+/// In bytes: the kept start, the kept end, and all that was written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StreamSizes {
+    pub head: u64,
+    pub tail: u64,
+    pub total: u64,
+}
+
+impl StreamSizes {
+    pub fn dropped(self) -> u64 {
+        self.total - self.head - self.tail
+    }
+}
+
+impl ExecutionRow {
+    pub fn id(&self) -> String {
+        format!("{}.{}", self.job_id, self.position)
+    }
+
+    /// The job's id and the position.
+    pub fn parse_id(id: &str) -> Option<(&str, u32)> {
+        id.rsplit_once('.').and_then(|(job_id, position)| Some((job_id, position.parse().ok()?)))
+    }
+
+    pub fn kept_bytes(&self) -> u64 {
+        self.status.streams.iter().map(|sizes| sizes.head + sizes.tail).sum()
+    }
+}
+
+#[derive(Default)]
+pub struct ExecutionFilter<'a> {
+    pub state: Option<ExecutionState>,
+    pub host_ids: Option<&'a [String]>,
+    pub from_position: Option<u32>,
+    pub limit: Option<usize>,
+}
+
+fn read(row: &Row) -> Result<ExecutionRow> {
+    Ok(ExecutionRow {
+        job_id: row.get(0)?,
+        position: row.get::<i64>(1)? as u32,
+        host_id: row.get(2)?,
+        host: row.get(3)?,
+        state: row.word(4)?,
+        status: row.json(5)?,
+        output: Default::default(),
+    })
+}
+
+impl Reader {
+    pub async fn executions(
+        &mut self,
+        job_id: &str,
+        filter: ExecutionFilter<'_>,
+    ) -> Result<Vec<ExecutionRow>> {
+        let query = query!(
+            "SELECT job_id, position, host_id, host, state, status FROM executions WHERE job_id = ?",
+            job_id
+        )
+        .and("state = ?", filter.state.map(ExecutionState::as_str))
+        .and("position >= ?", filter.from_position)
+        .and(&self.is_among("host_id"), filter.host_ids.as_ref().map(json))
+        .then(query!("ORDER BY position LIMIT ?", filter.limit.map_or(i64::MAX, |limit| limit as i64)));
+        self.all(query, read).await
+    }
+
+    /// Reads the output of executions of one job.
+    pub async fn fill_output(&mut self, executions: Vec<&mut ExecutionRow>) -> Result<()> {
+        let with_output = executions.into_iter().filter(|execution| execution.kept_bytes() > 0);
+        let mut wanted: HashMap<i64, &mut ExecutionRow> =
+            with_output.map(|row| (row.position.into(), row)).collect();
+        let Some(job_id) = wanted.values().next().map(|row| row.job_id.clone()) else { return Ok(()) };
+        let positions = if self.is_sqlite() {
+            "SELECT value FROM json_each(?)"
+        } else {
+            "SELECT json_array_elements_text(?::json)::bigint"
+        };
+        let select = format!(
+            "SELECT position, stdout, stderr FROM executions WHERE job_id = ? AND position IN ({positions})"
+        );
+        let query = query!(select, job_id, json(&wanted.keys().collect::<Vec<_>>()));
+        let outputs: Vec<(i64, [Option<Vec<u8>>; 2])> =
+            self.all(query, |row| Ok((row.get(0)?, [row.get(1)?, row.get(2)?]))).await?;
+        let mut outputs: HashMap<_, _> = outputs.into_iter().collect();
+        for (position, execution) in &mut wanted {
+            // The job may have been pruned since its executions were read.
+            execution.output =
+                outputs.remove(position).ok_or(sqlx::Error::RowNotFound)?.map(Option::unwrap_or_default);
+        }
+        Ok(())
+    }
+
+    /// For each of the jobs that has executions on these hosts, or on any.
+    pub async fn counts(
+        &mut self,
+        job_ids: &[&str],
+        host_ids: Option<&[String]>,
+    ) -> Result<HashMap<String, Counts>> {
+        let mut counts: HashMap<String, Counts> = HashMap::new();
+        if job_ids.is_empty() {
+            return Ok(counts);
+        }
+        let query = query!(
+            format!("SELECT job_id, state, COUNT(*) FROM executions WHERE {}", self.is_among("job_id")),
+            json(&job_ids)
+        )
+        // The expression keeps the planner from probing every pair of job and host.
+        .and(&self.is_among("host_id || ''"), host_ids.as_ref().map(json))
+        .then(query!("GROUP BY job_id, state"));
+        for (job_id, state, count) in
+            self.all(query, |row| Ok((row.get(0)?, row.word(1)?, row.get::<i64>(2)?))).await?
+        {
+            counts.entry(job_id).or_default().0.insert(state, count as u32);
+        }
+        Ok(counts)
+    }
+}
+
+impl Transaction {
+    /// Inserts or replaces. A final state other than `lost` is never replaced.
+    pub async fn put_executions(&mut self, executions: Vec<ExecutionRow>) -> Result<()> {
+        let rows = executions.into_iter().map(|row| {
+            let [stdout, stderr] = row.output.map(|bytes| Some(bytes).filter(|bytes| !bytes.is_empty()));
+            values![
+                row.job_id,
+                row.position,
+                row.host_id,
+                row.host,
+                row.state.as_str(),
+                json(&row.status),
+                stdout,
+                stderr
+            ]
+        });
+        let insert =
+            "INSERT INTO executions (job_id, position, host_id, host, state, status, stdout, stderr)";
+        let replace = "ON CONFLICT (job_id, position) DO UPDATE
+                       SET state = excluded.state, status = excluded.status, stdout = excluded.stdout, stderr = excluded.stderr
+                       WHERE executions.state IN ('pending', 'running', 'lost')";
+        self.for_rows(insert, rows.collect(), replace).await
+    }
+}

@@ -1,0 +1,181 @@
+//! Jobs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use drover_model::Timestamp;
+use drover_model::access::Scope;
+use drover_model::jobs::{Approval, Counts, JobSpec, JobState};
+use serde::{Deserialize, Serialize};
+
+use crate::sql::{Row, json, query, values};
+use crate::{Reader, Result, Transaction};
+
+pub type Params = BTreeMap<String, String>;
+
+/// Whose rights a piece of work runs with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub name: String,
+    pub user_id: String,
+    /// The API token that started it. A session's end, or a token's expiry, does not stop work.
+    pub token_id: Option<String>,
+    pub token_expires_at: Option<Timestamp>,
+    pub scope: Option<Scope>,
+    /// The ids of the users who may have held that token or session.
+    pub holders: BTreeSet<String>,
+}
+
+/// What never changes about a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobRecord {
+    pub id: String,
+    /// Without its parameters, which may be large.
+    pub spec: JobSpec,
+    pub summary: String,
+    pub owner: Owner,
+    pub created_at: Timestamp,
+    pub retry_of: Option<String>,
+    /// The owner's id and the key that they gave.
+    pub idempotency_key: Option<String>,
+    /// Tells a repeat of the request from another use of its key.
+    pub request_sha256: Option<String>,
+    /// An approver must be in one group of each of these.
+    pub approver_groups: Vec<BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub state: JobState,
+    pub note: Option<String>,
+    pub approval: Option<Approval>,
+    pub is_cancelled: bool,
+    /// How many hosts have had their turn.
+    pub released: u32,
+    /// On the ready clock: when the latest batch got its turn, and when the next may.
+    pub turn_ms: i64,
+    pub next_turn_ms: Option<i64>,
+    pub accepted_lost: u32,
+    pub ended_at: Option<Timestamp>,
+    /// Their total always holds; the states only once the job has ended.
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobRow {
+    pub record: Arc<JobRecord>,
+    pub status: JobStatus,
+    /// Empty in lists.
+    pub params: Arc<Params>,
+}
+
+#[derive(Default)]
+pub struct JobFilter {
+    pub state: Option<JobState>,
+    pub owner: Option<String>,
+    /// Only jobs on at least one of these.
+    pub host_ids: Option<Vec<String>>,
+    pub before_id: Option<String>,
+}
+
+const SELECT: &str = "SELECT record, status, params FROM jobs";
+
+fn read(row: &Row) -> Result<JobRow> {
+    Ok(JobRow { record: row.json(0)?, status: row.json(1)?, params: row.json(2)? })
+}
+
+impl Reader {
+    pub async fn job(&mut self, id: &str) -> Result<Option<JobRow>> {
+        self.first(query!(format!("{SELECT} WHERE id = ?"), id), read).await
+    }
+
+    pub async fn job_by_key(&mut self, idempotency_key: &str) -> Result<Option<JobRow>> {
+        self.first(query!(format!("{SELECT} WHERE idempotency_key = ?"), idempotency_key), read).await
+    }
+
+    pub async fn jobs_by_id(&mut self, ids: &[String]) -> Result<Vec<JobRow>> {
+        self.all(query!(format!("{SELECT} WHERE {}", self.is_among("id")), json(&ids)), read).await
+    }
+
+    pub async fn open_jobs(&mut self) -> Result<Vec<JobRow>> {
+        self.all(
+            query!(format!("{SELECT} WHERE state IN ('awaiting_approval', 'running', 'paused') ORDER BY id")),
+            read,
+        )
+        .await
+    }
+
+    /// Newest first.
+    pub async fn jobs(&mut self, filter: &JobFilter, limit: usize) -> Result<Vec<JobRow>> {
+        let on_hosts = format!(
+            "EXISTS (SELECT 1 FROM executions WHERE job_id = jobs.id AND {})",
+            self.is_among("host_id")
+        );
+        let query = query!("SELECT record, status, '{}' FROM jobs WHERE TRUE")
+            .and("state = ?", filter.state.map(JobState::as_str))
+            .and("owner = ?", filter.owner.as_ref())
+            .and("id < ?", filter.before_id.as_ref())
+            .and(&on_hosts, filter.host_ids.as_ref().map(json));
+        self.all(query.then(query!("ORDER BY id DESC LIMIT ?", limit as i64)), read).await
+    }
+}
+
+fn status_values(job: &JobRow) -> Vec<crate::sql::Value> {
+    values![&job.record.id, job.status.state.as_str(), job.status.ended_at.map(|at| at.0), json(&job.status)]
+}
+
+impl Transaction {
+    pub async fn insert_jobs(&mut self, jobs: &[JobRow]) -> Result<()> {
+        let rows = jobs.iter().map(|job| {
+            let JobRecord { owner, idempotency_key, .. } = &*job.record;
+            let mut row = status_values(job);
+            row.extend(values![
+                owner.name.to_lowercase(),
+                idempotency_key.as_ref(),
+                json(&job.record),
+                json(&job.params)
+            ]);
+            row
+        });
+        self.for_rows(
+            "INSERT INTO jobs (id, state, ended_at, status, owner, idempotency_key, record, params)",
+            rows.collect(),
+            "",
+        )
+        .await
+    }
+
+    pub async fn update_jobs(&mut self, jobs: &[JobRow]) -> Result<()> {
+        let update = ") UPDATE jobs SET state = fresh.state, ended_at = fresh.ended_at, status = fresh.status FROM fresh WHERE jobs.id = fresh.id";
+        self.for_rows(
+            "WITH fresh (id, state, ended_at, status) AS (",
+            jobs.iter().map(status_values).collect(),
+            update,
+        )
+        .await
+    }
+
+    /// Deletes some jobs that ended before `cutoff`, with their executions, and returns how many.
+    /// Ids rise with time, and `ids_below` spares the search those that are too new.
+    pub async fn prune_jobs(&mut self, cutoff: Timestamp, ids_below: &str) -> Result<usize> {
+        const EXECUTIONS_AT_ONCE: u32 = 2000;
+        let old = query!(
+            "SELECT id, status FROM jobs WHERE id < ? AND ended_at < ? ORDER BY id LIMIT 500",
+            ids_below,
+            cutoff.0
+        );
+        let old: Vec<(String, JobStatus)> = self.all(old, |row| Ok((row.get(0)?, row.json(1)?))).await?;
+        let mut executions = 0;
+        let some = old.into_iter().map_while(|(id, status)| {
+            let has_room = executions < EXECUTIONS_AT_ONCE;
+            executions += status.counts.total();
+            has_room.then_some(id)
+        });
+        let ids: Vec<String> = some.collect();
+        for (table, column) in [("executions", "job_id"), ("jobs", "id")] {
+            let delete = format!("DELETE FROM {table} WHERE {}", self.is_among(column));
+            self.execute(query!(delete, json(&ids))).await?;
+        }
+        Ok(ids.len())
+    }
+}

@@ -1,0 +1,46 @@
+//! All of Drover's SQL, for SQLite and PostgreSQL alike, and the shapes of what is stored.
+//! Knows nothing of HTTP or policy.
+
+pub mod audit;
+mod database;
+pub mod deliveries;
+pub mod documents;
+pub mod executions;
+pub mod hosts;
+pub mod jobs;
+mod leader;
+mod sql;
+#[cfg(test)]
+mod tests;
+
+pub use database::{Location, Reader, Store, Transaction};
+pub use leader::Leadership;
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Database(sqlx::Error),
+    #[error("cannot bring the database up to date: {0}")]
+    Migration(sqlx::migrate::MigrateError),
+    #[error("a stored record cannot be read: {0}")]
+    Record(String),
+    #[error("another scheduler has taken over this database")]
+    Deposed,
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
+}
+
+impl From<StoreError> for drover_model::Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Record(_) => Self::internal(error.to_string()),
+            _ => Self::unavailable(format!("the database failed: {error}")),
+        }
+    }
+}

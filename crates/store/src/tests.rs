@@ -1,0 +1,145 @@
+//! Each test runs on SQLite and on PostgreSQL.
+
+use drover_model::Timestamp;
+use drover_model::access::Role;
+use drover_model::jobs::{ExecutionState, JobState};
+use drover_model::system::Delivery;
+
+use crate::audit::*;
+use crate::deliveries::*;
+use crate::executions::*;
+use crate::hosts::*;
+use crate::jobs::*;
+use crate::*;
+
+macro_rules! on_both {
+    ($(async fn $name:ident($store:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            async fn test($store: Store) $body
+
+            #[tokio::test]
+            async fn sqlite() {
+                let folder = tempfile::tempdir().unwrap();
+                test(Store::open(&Location::Sqlite(folder.path().join("db"))).await.unwrap()).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                let server = drover_e2e::Postgres::start();
+                test(Store::open(&Location::Postgres(server.url())).await.unwrap()).await;
+            }
+        }
+    )*};
+}
+
+fn job(id: &str) -> JobRow {
+    JobRow { record: JobRecord { id: id.into(), ..Default::default() }.into(), ..Default::default() }
+}
+
+fn execution(job_id: &str, position: u32, state: ExecutionState) -> ExecutionRow {
+    ExecutionRow {
+        job_id: job_id.into(),
+        position,
+        host_id: format!("h{position}"),
+        state,
+        ..Default::default()
+    }
+}
+
+on_both! {
+    async fn an_earlier_leader_cannot_write(store) {
+        let old = store.take_leadership().await.unwrap();
+        store.begin_as(old, Some(7)).await.unwrap().commit().await.unwrap();
+        let new = store.take_leadership().await.unwrap();
+        assert!(matches!(store.begin_as(old, Some(9)).await, Err(StoreError::Deposed)));
+        store.begin_as(new, None).await.unwrap().commit().await.unwrap();
+        assert_eq!(store.ready_ms().await.unwrap(), 7);
+    }
+
+    async fn documents_change_only_on_commit(store) {
+        let role = Role { name: "it's ?".into(), ..Default::default() };
+        store.begin().await.unwrap().put(&role).await.unwrap();
+        let mut tx = store.begin().await.unwrap();
+        assert_eq!(tx.documents::<Role>().await.unwrap(), []);
+        tx.put(&role).await.unwrap();
+        tx.put(&role).await.unwrap();
+        assert_eq!((tx.advance_directory().await.unwrap(), tx.directory_version().await.unwrap()), (0, 1));
+        assert_eq!(tx.document::<Role>("\0").await.unwrap(), None);
+        assert_eq!(tx.document(&role.name).await.unwrap(), Some(role.clone()));
+        tx.delete(&role).await.unwrap();
+        assert_eq!(tx.documents::<Role>().await.unwrap(), []);
+    }
+
+    async fn a_name_is_taken_until_its_host_is_removed(store) {
+        let host = |id: &str, name: &str| HostRecord { id: id.into(), name: name.into(), public_key: id.into(), ..Default::default() };
+        let contact = Contact { journal_seq: 5, ..Default::default() };
+        let mut tx = store.begin().await.unwrap();
+        tx.put_host(&HostRecord { removed_at: Some(Timestamp(1)), ..host("1", "web") }, &contact).await.unwrap();
+        tx.put_host(&host("2", "Web"), &Contact::default()).await.unwrap();
+        tx.put_contacts(&[("2".into(), contact.clone())]).await.unwrap();
+        assert_eq!(tx.delete_forgotten_hosts().await.unwrap(), ["1"]);
+        assert_eq!(tx.hosts().await.unwrap(), [(host("2", "Web"), contact.clone())]);
+        assert!(tx.put_host(&host("3", "WEB"), &contact).await.is_err());
+    }
+
+    async fn output_is_raw_and_only_lost_is_replaced(store) {
+        let mut ended = execution("a", 0, ExecutionState::Succeeded);
+        ended.output[0] = b"\xc4\xe3\0\xff".to_vec();
+        ended.status.streams[0] = StreamSizes { head: 4, tail: 0, total: 4 };
+        let mut tx = store.begin().await.unwrap();
+        tx.put_executions(vec![ended.clone(), execution("a", 1, ExecutionState::Lost)]).await.unwrap();
+        tx.put_executions((0..300).map(|position| execution("a", position, ExecutionState::Failed)).collect()).await.unwrap();
+        let mut read = tx.executions("a", ExecutionFilter { limit: Some(2), ..Default::default() }).await.unwrap();
+        tx.fill_output(read.iter_mut().collect()).await.unwrap();
+        assert_eq!(read, [ended, execution("a", 1, ExecutionState::Failed)]);
+        assert_eq!(tx.counts(&["a"], None).await.unwrap()["a"].to_string(), "1 succeeded, 299 failed");
+        assert_eq!(tx.counts(&["a"], Some(&["h7".into()])).await.unwrap()["a"].to_string(), "1 failed");
+    }
+
+    async fn jobs_are_listed_by_host_and_pruned_once_ended(store) {
+        let mut jobs = [job("a"), job("b"), job("c")];
+        let mut tx = store.begin().await.unwrap();
+        tx.insert_jobs(&jobs).await.unwrap();
+        let pending = ExecutionState::Pending;
+        tx.put_executions(vec![execution("a", 1, pending), execution("b", 2, pending), execution("c", 1, pending)]).await.unwrap();
+        jobs[0].status = JobStatus { state: JobState::Failed, ended_at: Some(Timestamp(5)), ..Default::default() };
+        tx.update_jobs(&jobs[..2]).await.unwrap();
+        let on_host = JobFilter { host_ids: Some(vec!["h1".into()]), ..Default::default() };
+        assert_eq!(tx.jobs(&on_host, 9).await.unwrap(), [jobs[2].clone(), jobs[0].clone()]);
+        assert_eq!(tx.open_jobs().await.unwrap(), jobs[1..]);
+        assert_eq!((tx.prune_jobs(Timestamp(5), "z").await.unwrap(), tx.prune_jobs(Timestamp(6), "z").await.unwrap()), (0, 1));
+        assert_eq!(tx.jobs_by_id(&["a".into(), "b".into()]).await.unwrap(), [jobs[1].clone()]);
+        assert_eq!(tx.executions("a", Default::default()).await.unwrap(), []);
+    }
+
+    async fn chained_entries_are_found_by_term_and_time(store) {
+        let mut tx = store.begin().await.unwrap();
+        tx.record_audit(vec![PendingEntry { entry: "e".into(), mac: vec![1] }; 2]).await.unwrap();
+        let arrivals: Vec<i64> = tx.pending_audit(1).await.unwrap().iter().map(|(arrival, _)| *arrival).collect();
+        let entries = (1..=2100).map(|seq| {
+            let terms = vec![format!("a{}", seq % 2), format!("b{}", seq % 1000), "null".into(), "好".into()];
+            (ChainedEntry { seq, id: seq.to_string(), ..Default::default() }, Indexing { at: Timestamp(seq), terms })
+        });
+        tx.chain_audit(&arrivals, entries.collect()).await.unwrap();
+        assert_eq!(tx.pending_audit(9).await.unwrap().len(), 1);
+        assert_eq!(tx.audit_seqs(Some(Timestamp(1500)), Some(Timestamp(1600))).await.unwrap(), 1024..=2047);
+        tx.prune_audit(1).await.unwrap();
+        assert_eq!(tx.chained_ids(&["1", "2"]).await.unwrap(), ["2"]);
+        let (all_of, any_of) = (vec!["a1".into(), "好".into(), "null".into()], vec!["b1".into(), "b2".into(), "b3".into()]);
+        let search = AuditSearch { seqs: 0..=2002, all_of, any_of, is_newest_first: true };
+        assert_eq!(tx.audit(&search, 9).await.unwrap().iter().map(|entry| entry.seq).collect::<Vec<_>>(), [2001, 1003, 1001, 3]);
+    }
+
+    async fn a_delivery_is_due_from_its_time(store) {
+        let delivery = Delivery { id: "d".into(), next_attempt_at: Some(Timestamp(5)), ..Default::default() };
+        let row = DeliveryRow { webhook_id: "w".into(), delivery, payload: "{}".into() };
+        let mut tx = store.begin().await.unwrap();
+        tx.put_deliveries(vec![row.clone()]).await.unwrap();
+        assert_eq!(tx.due_deliveries("w", Timestamp(4), 9).await.unwrap(), []);
+        assert_eq!(tx.due_deliveries("w", Timestamp(5), 9).await.unwrap(), [row]);
+        tx.prune_deliveries("").await.unwrap();
+        assert_eq!(tx.deliveries("w", None, 9).await.unwrap(), []);
+    }
+}

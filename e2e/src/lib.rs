@@ -1,0 +1,14 @@
+//! Starts real schedulers, agents and databases for the tests and benchmarks, and drives them as a user would.
+//! Knows nothing of Drover's internals. Anything unexpected is a panic.
+
+mod agent;
+mod api;
+mod fleet;
+mod postgres;
+mod process;
+
+pub use agent::Agent;
+pub use api::{Api, Reply};
+pub use fleet::{Cli, Fleet, Setup};
+pub use postgres::Postgres;
+pub use process::{Process, binary, eventually, free_port, is_alive, memory_kib, signal};

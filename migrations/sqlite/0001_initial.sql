@@ -1,0 +1,89 @@
+-- Times are milliseconds since 1970. Columns that hold JSON are never searched.
+
+-- One row. Each transaction of the leader locks it and checks the epoch.
+CREATE TABLE leader (
+    epoch BIGINT NOT NULL,
+    -- A clock that runs only while a scheduler is ready. Hosts' deadlines are set by it.
+    ready_ms BIGINT NOT NULL
+);
+INSERT INTO leader VALUES (0, 0);
+
+-- One row. It rises with each change of access, so that a scheduler knows when its copy is stale.
+CREATE TABLE directory (version BIGINT NOT NULL);
+INSERT INTO directory VALUES (0);
+
+CREATE TABLE settings (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+CREATE TABLE users (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+CREATE TABLE tokens (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+CREATE TABLE roles (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+CREATE TABLE grants (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+CREATE TABLE approval_rules (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+CREATE TABLE join_tokens (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+CREATE TABLE webhooks (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+
+CREATE TABLE hosts (
+    id TEXT PRIMARY KEY,
+    -- The name in lower case, until the host is removed.
+    name TEXT UNIQUE,
+    public_key TEXT NOT NULL UNIQUE,
+    record TEXT NOT NULL,
+    contact TEXT NOT NULL
+);
+
+CREATE TABLE jobs (
+    id TEXT PRIMARY KEY,
+    state TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    idempotency_key TEXT,
+    ended_at BIGINT,
+    status TEXT NOT NULL,
+    record TEXT NOT NULL,
+    params TEXT NOT NULL
+);
+CREATE INDEX jobs_by_state ON jobs (state, id);
+CREATE INDEX jobs_by_owner ON jobs (owner, id);
+CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key) WHERE idempotency_key IS NOT NULL;
+
+CREATE TABLE executions (
+    job_id TEXT NOT NULL,
+    position BIGINT NOT NULL,
+    host_id TEXT NOT NULL,
+    host TEXT NOT NULL,
+    state TEXT NOT NULL,
+    status TEXT NOT NULL,
+    -- The first and last bytes of each stream, joined. `status` says where they meet.
+    stdout BLOB,
+    stderr BLOB,
+    PRIMARY KEY (job_id, position)
+);
+CREATE INDEX executions_by_host ON executions (host_id, job_id);
+
+-- An entry is written here with its action, and moves to `audit` when the leader chains it.
+CREATE TABLE audit_pending (arrival INTEGER PRIMARY KEY, entry TEXT NOT NULL, mac BLOB NOT NULL);
+
+CREATE TABLE audit (
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    entry TEXT NOT NULL,
+    hash BLOB NOT NULL,
+    signature BLOB,
+    mac BLOB NOT NULL
+);
+
+-- The times in each block of 1,024 entries. Entries are not in the order of time if a clock stepped.
+CREATE TABLE audit_blocks (block INTEGER PRIMARY KEY, earliest BIGINT NOT NULL, latest BIGINT NOT NULL);
+
+-- The search index. Its rowid is the entry's seq.
+CREATE VIRTUAL TABLE audit_terms USING fts5 (
+    terms, content = '', contentless_delete = 1, detail = none, tokenize = 'ascii'
+);
+
+CREATE TABLE deliveries (
+    id TEXT PRIMARY KEY,
+    webhook_id TEXT NOT NULL,
+    next_attempt_at BIGINT,
+    delivery TEXT NOT NULL,
+    payload TEXT NOT NULL
+);
+CREATE INDEX deliveries_by_webhook ON deliveries (webhook_id, id);
+CREATE INDEX deliveries_due ON deliveries (webhook_id, next_attempt_at) WHERE next_attempt_at IS NOT NULL;
