@@ -1,0 +1,149 @@
+//! The HTTP side: REST, GraphQL, pages and probes. It translates, and decides nothing.
+
+mod auth;
+mod graphql;
+mod openapi;
+mod pages;
+mod rest;
+mod sso;
+
+use std::net::TcpListener;
+
+use actix_web::http::{StatusCode, header};
+use actix_web::middleware::DefaultHeaders;
+use actix_web::web::{self, Data};
+use actix_web::{HttpRequest, HttpResponse, HttpServer, ResponseError};
+use drover_link::tls::{self, Credentials};
+use drover_model::{API_ROOT, Error, ErrorKind, Problem};
+
+pub use self::graphql::sdl as graphql_schema;
+pub use self::openapi::document as openapi;
+pub use self::pages::{Asset, NO_DASHBOARD};
+use crate::app::App;
+use crate::service;
+
+const MAX_BODY_BYTES: usize = 4 << 20;
+
+/// An error on its way out as a problem document.
+#[derive(Debug)]
+struct Failure(Error);
+
+type Reply = Result<HttpResponse, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl ResponseError for Failure {
+    fn error_response(&self) -> HttpResponse {
+        let mut response = problem(Problem::from(self.0.clone()));
+        let advice = match self.0.kind {
+            ErrorKind::Unauthenticated => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            ErrorKind::Unavailable => Some((header::RETRY_AFTER, "1")),
+            _ => None,
+        };
+        if let Some((name, value)) = advice {
+            response.headers_mut().insert(name, header::HeaderValue::from_static(value));
+        }
+        response
+    }
+}
+
+fn problem(problem: Problem) -> HttpResponse {
+    HttpResponse::build(StatusCode::from_u16(problem.status).expect("a known status"))
+        .content_type("application/problem+json")
+        .json(problem)
+}
+
+fn header_text(request: &HttpRequest, name: impl header::AsHeaderName) -> Option<&str> {
+    request.headers().get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap_or_default())
+}
+
+async fn read_body(
+    request: &HttpRequest,
+    payload: web::Payload,
+    limit: usize,
+) -> drover_model::Result<web::Bytes> {
+    let too_large = || Error::too_large(format!("this request's body is at most {limit} bytes"));
+    if header_text(request, header::CONTENT_LENGTH)
+        .and_then(|length| length.parse::<usize>().ok())
+        .is_some_and(|length| length > limit)
+    {
+        return Err(too_large());
+    }
+    let reading = tokio::time::timeout(std::time::Duration::from_secs(60), payload.to_bytes_limited(limit));
+    let read = reading.await.map_err(|_| Error::invalid("the body took over a minute to arrive"))?;
+    read.map_err(|_| too_large())?.map_err(|error| Error::invalid(format!("cannot read the body: {error}")))
+}
+
+async fn readiness(app: Data<App>) -> Reply {
+    if app.engine.is_ready() {
+        Ok(HttpResponse::Ok().body("ready\n"))
+    } else {
+        Err(Error::unavailable("the database is failing").into())
+    }
+}
+
+async fn metrics(app: Data<App>, request: HttpRequest) -> Reply {
+    let text = service::system::metrics(&app, &auth::caller(&app, &request)?).await?;
+    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
+}
+
+pub fn serve(
+    app: App,
+    listener: TcpListener,
+    https: Option<Credentials>,
+    dashboard: &'static [Asset],
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+    let server = HttpServer::new(move || {
+        let headers = DefaultHeaders::new()
+            .add((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+            .add((header::CACHE_CONTROL, "no-store"))
+            .add((header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"));
+        let api = web::scope(API_ROOT)
+            .configure(rest::routes)
+            .configure(sso::routes)
+            .route("/openapi.json", web::get().to(async || HttpResponse::Ok().json(openapi())))
+            .route("/docs", web::get().to(async || pages::explorer("swagger-ui")))
+            .default_service(web::to(async || {
+                Reply::Err(Error::not_found("there is no such route; see /api/v1/docs").into())
+            }));
+        actix_web::App::new()
+            .app_data(Data::new(app.clone()))
+            .wrap(headers)
+            .service(api)
+            .configure(graphql::routes)
+            .route("/healthz", web::get().to(async || "ok\n"))
+            .route("/readyz", web::get().to(readiness))
+            .route("/metrics", web::get().to(metrics))
+            .default_service(web::to(move |request: HttpRequest| {
+                std::future::ready(pages::serve(&request, dashboard))
+            }))
+    });
+    // Without the last, a viewer that has gone would be noticed only at the next write.
+    let server = server
+        .disable_signals()
+        .tcp_nodelay(true)
+        .keep_alive(std::time::Duration::from_secs(75))
+        .h1_allow_half_closed(false);
+    let server = match https {
+        None => server.listen(listener)?,
+        Some(Credentials { chain, key }) => {
+            let config = rustls::ServerConfig::builder_with_provider(tls::provider())
+                .with_safe_default_protocol_versions()?;
+            server.listen_rustls_0_23(listener, config.with_no_client_auth().with_single_cert(chain, key)?)?
+        }
+    };
+    let running = server.run();
+    Ok(async { Ok(running.await?) })
+}

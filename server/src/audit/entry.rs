@@ -1,0 +1,166 @@
+//! An entry on its way into the log.
+
+use drover_model::Timestamp;
+use drover_model::audit::Interface;
+use drover_store::audit::PendingEntry;
+use drover_store::jobs::JobRow;
+use ring::hmac;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::caller::Origin;
+use crate::keys::Keys;
+
+const REMOVED: &str = "[removed]";
+/// A field whose name ends so, in any letter case, holds a secret.
+const SECRET_NAMES: [&str; 8] =
+    ["password", "passwd", "passphrase", "secret", "token", "api_key", "apikey", "private_key"];
+/// How Drover's own tokens start.
+const SECRET_PREFIXES: [&str; 2] = ["drv_", "drj_"];
+const SHORTEST_TOKEN: usize = 40;
+
+/// The fields are in alphabetical order, which makes this the canonical JSON that is hashed.
+#[derive(Serialize)]
+pub struct Entry {
+    action: String,
+    actor: String,
+    address: Option<String>,
+    at: Timestamp,
+    details: Value,
+    host: Option<String>,
+    id: String,
+    interface: Interface,
+    job_id: Option<String>,
+    outcome: &'static str,
+    reason: Option<String>,
+    token: Option<String>,
+}
+
+impl Entry {
+    pub fn new(
+        action: &str,
+        actor: &str,
+        token: Option<String>,
+        Origin { interface, address, reason }: Origin,
+    ) -> Self {
+        let (action, actor, at, id) = (action.into(), actor.into(), crate::now(), crate::new_id());
+        Self {
+            action,
+            actor,
+            address,
+            at,
+            details: json!({}),
+            host: None,
+            id,
+            interface,
+            job_id: None,
+            outcome: "ok",
+            reason,
+            token,
+        }
+    }
+
+    /// What came of a job, in its owner's name.
+    pub fn for_work(action: &str, job: &JobRow) -> Self {
+        let origin =
+            Origin { interface: Interface::System, address: None, reason: job.record.spec.reason.clone() };
+        Self::new(action, &job.record.owner.name, job.record.owner.token_id.clone(), origin)
+            .job(&job.record.id)
+    }
+
+    pub fn actor(&self) -> &str {
+        &self.actor
+    }
+
+    pub fn host(self, name: &str) -> Self {
+        Self { host: Some(name.into()), ..self }
+    }
+
+    pub fn job(self, id: &str) -> Self {
+        Self { job_id: Some(id.into()), ..self }
+    }
+
+    pub fn outcome(self, outcome: &'static str) -> Self {
+        Self { outcome, ..self }
+    }
+
+    pub fn refused(self) -> Self {
+        self.outcome("refused")
+    }
+
+    pub fn reason(self, reason: Option<String>) -> Self {
+        Self { reason: reason.or(self.reason), ..self }
+    }
+
+    pub fn details(self, details: Value) -> Self {
+        Self { details, ..self }
+    }
+
+    pub fn change<T: Serialize>(self, before: Option<&T>, after: Option<&T>) -> Self {
+        self.details(json!({"before": before, "after": after}))
+    }
+
+    pub fn into_pending(mut self, keys: &Keys) -> PendingEntry {
+        remove_secrets(&mut self.details);
+        self.reason.iter_mut().for_each(remove_tokens);
+        let entry = serde_json::to_string(&self).expect("plain data");
+        PendingEntry { mac: hmac::sign(&keys.audit_mac, entry.as_bytes()).as_ref().to_vec(), entry }
+    }
+}
+
+fn remove_secrets(value: &mut Value) {
+    match value {
+        Value::String(text) => remove_tokens(text),
+        Value::Array(items) => items.iter_mut().for_each(remove_secrets),
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                let name = name.to_lowercase();
+                if value.is_string() && SECRET_NAMES.iter().any(|secret| name.ends_with(secret)) {
+                    *value = REMOVED.into();
+                }
+                remove_secrets(value);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn remove_tokens(text: &mut String) {
+    for prefix in SECRET_PREFIXES.into_iter().filter(|prefix| text.contains(prefix)).collect::<Vec<_>>() {
+        let (mut clean, mut rest) = (String::new(), text.as_str());
+        while let Some(start) = rest.find(prefix) {
+            let word = rest[start..]
+                .split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c))
+                .next()
+                .unwrap_or_default();
+            clean.extend([&rest[..start], if word.len() < SHORTEST_TOKEN { word } else { REMOVED }]);
+            rest = &rest[start + word.len()..];
+        }
+        *text = clean + rest;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_written_with_its_keys_in_order() {
+        let entry =
+            Entry::new("a", "b", None, Origin::default()).details(json!({"z": 1, "a": {"y": "é\n", "b": 2}}));
+        let text = serde_json::to_string(&entry).unwrap();
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap().to_string(), text);
+        assert!(text.contains(r#"{"a":{"b":2,"y":"é\n"},"z":1}"#));
+    }
+
+    #[test]
+    fn secrets_are_removed_and_the_rest_stays() {
+        let token = format!("drv_{}", "a".repeat(48));
+        let mut details = json!({"params": {"DB_Password": "x", "command": format!("modprobe drv_usb; T={token} go")}, "token_id": "t"});
+        remove_secrets(&mut details);
+        assert_eq!(
+            details,
+            json!({"params": {"DB_Password": REMOVED, "command": "modprobe drv_usb; T=[removed] go"}, "token_id": "t"})
+        );
+    }
+}

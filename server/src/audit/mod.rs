@@ -1,0 +1,12 @@
+//! The audit log: making entries, chaining them, finding them and proving them.
+
+mod anonymous;
+mod chain;
+mod entry;
+pub mod export;
+pub mod search;
+mod verify;
+
+pub use chain::{AuditLog, chain_for_ever};
+pub use entry::Entry;
+pub use verify::{public_key_pem, verify_database, verify_export};

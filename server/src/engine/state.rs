@@ -1,0 +1,243 @@
+//! What the engine holds in memory, and its loop.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use drover_model::batch::Rollout;
+use drover_model::jobs::{Counts, ExecutionState, PING};
+use drover_model::rights::Rights;
+use drover_store::executions::{ExecutionFilter, ExecutionRow};
+use drover_store::jobs::JobRow;
+use drover_store::{Result, StoreError};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+use super::changes::Changes;
+use super::{Message, Report, Request};
+use crate::app::App;
+use crate::directory::Directory;
+use crate::fleet::Hosts;
+
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+/// A longer gap between turns means that this process was frozen or stuck, which is not ready time.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
+const MAX_MESSAGES_PER_TURN: usize = 1024;
+const MAX_OUTPUT_BYTES_PER_TURN: u64 = 32 << 20;
+
+/// A job's id and a position in it.
+pub type Key = (Arc<str>, u32);
+
+pub struct OpenJob {
+    pub row: JobRow,
+    pub rollout: Rollout,
+    pub counts: Counts,
+    pub executions: Vec<ExecutionRow>,
+    /// It has passed its limit on failures.
+    pub is_stopped: bool,
+    /// The owner's, with the version of the directory that they came from.
+    pub rights: Option<(i64, Rights)>,
+}
+
+impl OpenJob {
+    pub fn new(row: JobRow, executions: Vec<ExecutionRow>) -> drover_model::Result<Self> {
+        let spec = &row.record.spec;
+        let rollout =
+            Rollout::new(spec.batch.as_deref(), spec.max_failures.as_deref(), executions.len() as u32)?;
+        let counts = executions.iter().map(|execution| execution.state).collect();
+        Ok(Self { row, rollout, counts, executions, is_stopped: false, rights: None })
+    }
+
+    pub fn is_ping(&self) -> bool {
+        self.row.record.spec.module == PING
+    }
+
+    pub fn params_bytes(&self) -> usize {
+        self.row.params.values().map(String::len).sum()
+    }
+}
+
+/// A host's executions that have had their turn and not ended.
+#[derive(Default)]
+pub struct HostWork {
+    pub open: BTreeSet<Key>,
+    /// Those that the agent has said are in its journal.
+    pub journalled: HashSet<Key>,
+    /// When it last reported on any.
+    pub last_news_ms: i64,
+}
+
+#[derive(Default)]
+pub struct Work {
+    pub jobs: HashMap<Arc<str>, OpenJob>,
+    pub by_host: HashMap<String, HostWork>,
+    pub params_bytes: usize,
+    /// Hosts whose journal has advanced. Stored with the next sweep rather than with each result.
+    pub stale_contacts: HashSet<String>,
+}
+
+impl Work {
+    pub fn insert(&mut self, job: OpenJob) -> Arc<str> {
+        let id: Arc<str> = job.row.record.id.as_str().into();
+        for execution in job
+            .executions
+            .iter()
+            .take(job.row.status.released as usize)
+            .filter(|execution| !execution.state.is_final())
+        {
+            self.by_host
+                .entry(execution.host_id.clone())
+                .or_default()
+                .open
+                .insert((id.clone(), execution.position));
+        }
+        self.params_bytes += job.params_bytes();
+        self.jobs.insert(id.clone(), job);
+        id
+    }
+}
+
+/// One step of deciding. It touches only memory, and notes in `changes` what to store and whom to tell.
+pub struct Turn<'a> {
+    pub work: &'a mut Work,
+    pub changes: &'a mut Changes,
+    pub hosts: &'a mut Hosts,
+    pub directory: &'a Directory,
+    pub now_ms: i64,
+}
+
+pub struct State {
+    pub app: App,
+    pub work: Work,
+    pub changes: Changes,
+    pub ready: Duration,
+    pub stored_ready: Duration,
+    last_turn: Instant,
+}
+
+impl State {
+    pub async fn load(app: &App) -> Result<Self> {
+        let ready = Duration::from_millis(app.store.ready_ms().await?.max(app.engine.ready_ms()) as u64);
+        // A database that only reads is not back yet.
+        app.store.begin_as(app.leadership, Some(ready.as_millis() as i64 + 1)).await?.commit().await?;
+        let (work, changes) = (Work::default(), Changes::default());
+        let mut state =
+            Self { app: app.clone(), work, changes, ready, stored_ready: ready, last_turn: Instant::now() };
+        let mut reader = app.store.read().await?;
+        let contacts = reader.hosts().await?;
+        for row in reader.open_jobs().await? {
+            let executions = reader.executions(&row.record.id, ExecutionFilter::default()).await?;
+            state
+                .work
+                .insert(OpenJob::new(row, executions).map_err(|error| StoreError::Record(error.message))?);
+        }
+        state.last_turn = Instant::now();
+        state.decide(|turn| {
+            turn.start_links_over(contacts);
+            turn.changes.to_advance.extend(turn.work.jobs.keys().cloned());
+            turn.advance_jobs();
+        });
+        app.engine.is_ready.store(true, Ordering::Relaxed);
+        app.events.resync(|id| state.work.jobs.contains_key(id));
+        Ok(state)
+    }
+
+    fn decide<T>(&mut self, step: impl FnOnce(&mut Turn) -> T) -> T {
+        let now = Instant::now();
+        self.ready += (now - std::mem::replace(&mut self.last_turn, now)).min(LONGEST_TURN);
+        let now_ms = self.ready.as_millis() as i64;
+        self.app.engine.ready_ms.store(now_ms, Ordering::Relaxed);
+        let (directory, mut hosts) = (self.app.directory(), self.app.fleet.write());
+        step(&mut Turn {
+            work: &mut self.work,
+            changes: &mut self.changes,
+            hosts: &mut hosts,
+            directory: &directory,
+            now_ms,
+        })
+    }
+
+    /// Runs until the database fails. By then, all who waited on the failed turn have been told.
+    pub async fn run(&mut self, inbox: &mut mpsc::Receiver<Message>) -> Result<Infallible> {
+        let mut next_sweep = Instant::now();
+        loop {
+            let mut next = timeout_at(next_sweep, inbox.recv()).await.ok().flatten();
+            let (mut taken, mut outcome) = (0, Ok(()));
+            while let Some(message) = next.take() {
+                outcome = self.take(message).await;
+                taken += 1;
+                if outcome.is_ok()
+                    && taken < MAX_MESSAGES_PER_TURN
+                    && self.changes.output_bytes < MAX_OUTPUT_BYTES_PER_TURN
+                {
+                    next = inbox.try_recv().ok();
+                }
+            }
+            if Instant::now() >= next_sweep {
+                self.decide(|turn| turn.sweep());
+                next_sweep = Instant::now()
+                    + if self.work.jobs.is_empty() { 4 * SWEEP_INTERVAL } else { SWEEP_INTERVAL };
+            }
+            self.decide(|turn| turn.advance_jobs());
+            self.commit(outcome).await?;
+        }
+    }
+
+    async fn take(&mut self, message: Message) -> Result<()> {
+        match message {
+            Message::Request(request, reply) => {
+                let outcome = self.decide(|turn| match request {
+                    Request::Submit(submission) => turn.submit(*submission),
+                    Request::Control { job_id, control, entry } => turn.control(&job_id, control, *entry),
+                    Request::Connect { host_id, link, hello } => turn.connect(&host_id, link, *hello),
+                    Request::Cut { host_id } => turn.cut(&host_id),
+                });
+                self.changes.replies.push((reply, outcome));
+            }
+            Message::Report(host_id, Report::Result(result, call)) => {
+                self.changes.results_to_confirm.extend(call);
+                self.reopen_for(&host_id, result.execution_id()).await?;
+                self.decide(|turn| turn.take_result(&host_id, *result));
+            }
+            Message::Report(host_id, Report::Journalled(ids)) => {
+                self.decide(|turn| turn.take_journalled(&host_id, &ids))
+            }
+            Message::Report(host_id, Report::Progress(progress)) => {
+                self.decide(|turn| turn.take_progress(&host_id, progress))
+            }
+            Message::Report(host_id, Report::Facts(facts)) => {
+                self.decide(|turn| turn.take_facts(&host_id, facts))
+            }
+            Message::Report(host_id, Report::Disconnected(link)) => {
+                self.decide(|turn| turn.disconnect(&host_id, &link))
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings an ended job back for this turn, if a late result is about to replace a `lost` in it.
+    async fn reopen_for(&mut self, host_id: &str, execution_id: &str) -> Result<()> {
+        let Some((job_id, position)) =
+            ExecutionRow::parse_id(execution_id).filter(|(id, _)| !self.work.jobs.contains_key(*id))
+        else {
+            return Ok(());
+        };
+        let mut reader = self.app.store.read().await?;
+        let only = ExecutionFilter { from_position: Some(position), limit: Some(1), ..Default::default() };
+        let is_lost = |row: &ExecutionRow| {
+            row.position == position && row.host_id == host_id && row.state == ExecutionState::Lost
+        };
+        if reader.executions(job_id, only).await?.iter().any(is_lost)
+            && let Some(row) = reader.job(job_id).await?
+        {
+            let executions = reader.executions(job_id, ExecutionFilter::default()).await?;
+            let id = self
+                .work
+                .insert(OpenJob::new(row, executions).map_err(|error| StoreError::Record(error.message))?);
+            self.changes.ended.push(id);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Chores on a timer: ephemeral hosts, changes made from the server's shell, and retention.
+
+use std::time::Duration;
+
+use drover_model::{Result, Timestamp};
+use drover_store::documents::JoinTokenRecord;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use crate::app::App;
+use crate::caller::Caller;
+use crate::{now, service};
+
+pub const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+const DELIVERIES_KEPT_S: u32 = 7 * 24 * 3600;
+
+pub async fn tidy_for_ever(app: App) {
+    loop {
+        sleep(REFRESH_INTERVAL).await;
+        let tidied = async {
+            app.directory.refresh(&app.store).await?;
+            service::hosts::remove_departed(&app).await
+        };
+        // The engine already reports a database that is down.
+        if let Err(error) = tidied.await {
+            tracing::debug!("housekeeping failed: {error}");
+        }
+    }
+}
+
+pub async fn prune_for_ever(app: App) {
+    loop {
+        let next_in = prune(&app).await.unwrap_or_else(|error| {
+            tracing::warn!("cannot prune old records: {error}");
+            PRUNE_INTERVAL
+        });
+        let _ = timeout(next_in, app.pruning_due.notified()).await;
+    }
+}
+
+/// Every id that was made before this time is below the one returned.
+fn ids_below(time: Timestamp) -> String {
+    uuid::Builder::from_unix_timestamp_millis(time.0.max(0) as u64, &[0; 10]).into_uuid().to_string()
+}
+
+fn ago(seconds: u32) -> Timestamp {
+    now().plus_seconds(-i64::from(seconds))
+}
+
+/// Returns when to do it again.
+async fn prune(app: &App) -> Result<Duration> {
+    let settings = service::system::load_settings(&mut app.store.read().await?).await?;
+    prune_jobs(app, ago(settings.job_retention_s)).await?;
+    if settings.audit_retention_s > 0 {
+        app.audit.prune(app, ago(settings.audit_retention_s)).await?;
+    }
+    prune_expired_tokens(app).await?;
+
+    let _alone = app.fleet.changing.lock().await;
+    let mut transaction = app.store.begin_as(app.leadership, None).await?;
+    transaction.prune_deliveries(&ids_below(ago(DELIVERIES_KEPT_S))).await?;
+    for expired in transaction
+        .documents::<JoinTokenRecord>()
+        .await?
+        .iter()
+        .filter(|record| record.token.expires_at < now())
+    {
+        transaction.delete(expired).await?;
+    }
+    let forgotten = transaction.delete_forgotten_hosts().await?;
+    transaction.commit().await?;
+    forgotten.iter().for_each(|id| app.fleet.write().forget(id));
+    Ok(PRUNE_INTERVAL.min(Duration::from_secs(settings.job_retention_s.into())))
+}
+
+/// In small transactions, so that commands do not wait for it.
+async fn prune_jobs(app: &App, cutoff: Timestamp) -> Result<()> {
+    loop {
+        let mut transaction = app.store.begin_as(app.leadership, None).await?;
+        match transaction.prune_jobs(cutoff, &ids_below(cutoff)).await? {
+            0 => return Ok(()),
+            jobs => {
+                let entry = Caller::system()
+                    .entry("job.prune")
+                    .details(json!({"jobs": jobs, "ended_before": cutoff}));
+                app.commit(transaction, entry).await?;
+            }
+        }
+    }
+}
+
+async fn prune_expired_tokens(app: &App) -> Result<()> {
+    // Kept for a day, during which their users hear "expired" rather than "not known".
+    let directory = app.directory();
+    let expired: Vec<_> = directory
+        .all_tokens()
+        .filter(|record| record.token.expires_at.is_some_and(|at| at < ago(24 * 3600)))
+        .collect();
+    if expired.is_empty() {
+        return Ok(());
+    }
+    let mut change = app.change_directory().await?;
+    for record in &expired {
+        change.transaction.delete(*record).await?;
+    }
+    change.commit(app, Caller::system().entry("token.prune").details(json!({"expired": expired.len()}))).await
+}

@@ -1,0 +1,34 @@
+//! The scheduler. `api` is thin, `service` holds the use cases, `engine` dispatches work, and `fleet`
+//! keeps the agents' connections. Knows no SQL.
+
+mod api;
+mod app;
+mod audit;
+mod caller;
+mod certificates;
+mod directory;
+mod engine;
+mod events;
+mod fleet;
+mod housekeeping;
+mod keys;
+mod metrics;
+mod options;
+mod outbound;
+mod service;
+mod startup;
+mod webhooks;
+
+pub use api::{Asset, graphql_schema, openapi};
+pub use audit::verify_export;
+pub use options::{Options, Storage};
+pub use startup::{Scheduler, install_tls_provider, recover};
+
+fn now() -> drover_model::Timestamp {
+    drover_model::Timestamp(drover_startup::wall_ms())
+}
+
+/// Ids rise with time, so they also order lists.
+fn new_id() -> String {
+    uuid::Uuid::now_v7().to_string()
+}

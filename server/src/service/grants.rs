@@ -1,0 +1,150 @@
+//! Roles, and the grants that give them out.
+
+use std::collections::BTreeSet;
+
+use drover_model::access::{
+    CreateGrant, Grant, ListGrants, ListRoles, NewGrant, Permission, RemoveGrant, RemoveRole, Role, SetRole,
+};
+use drover_model::jobs::{PING, SHELL};
+use drover_model::rights::{ADMIN, ANY, Allowance};
+use drover_model::{Error, Page, Result, names};
+
+use crate::app::App;
+use crate::caller::Caller;
+use crate::directory::Directory;
+use crate::{new_id, now};
+
+/// Who may do what is for admins to read, and for auditors.
+pub fn require_insight(caller: &Caller) -> Result<()> {
+    caller.require(Permission::Audit).or_else(|_| caller.require(Permission::ManageAccess))
+}
+
+/// A misspelt module would make a rule that holds nothing.
+pub fn check_modules(modules: &Option<BTreeSet<String>>) -> Result<()> {
+    match modules.as_ref().map(|modules| {
+        (modules.is_empty(), modules.iter().find(|name| ![SHELL, PING, ANY].contains(&name.as_str())))
+    }) {
+        Some((true, _)) => Err(Error::invalid("`modules` cannot be empty; leave it out to mean all")),
+        Some((_, Some(unknown))) => {
+            Err(Error::invalid(format!("there is no module {:?}", names::shorten(unknown, 80))))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn check_limits(modules: &Option<BTreeSet<String>>, run_as: &Option<BTreeSet<String>>) -> Result<()> {
+    check_modules(modules)?;
+    run_as.iter().flatten().filter(|name| *name != ANY).try_for_each(|name| names::account(name))
+}
+
+pub async fn list_roles(
+    app: App,
+    caller: Caller,
+    ListRoles { cursor, limit }: ListRoles,
+) -> Result<Page<Role>> {
+    require_insight(&caller)?;
+    Page::of(app.directory().roles.values().cloned().collect(), cursor, limit, |role| role.name.clone())
+}
+
+fn custom_role(directory: &Directory, name: &str) -> Result<Option<Role>> {
+    match directory.roles.values().find(|role| role.name.eq_ignore_ascii_case(name)) {
+        Some(role) if role.built_in => Err(Error::conflict(format!("the role {} is built in", role.name))),
+        role => Ok(role.cloned()),
+    }
+}
+
+pub async fn set_role(app: App, caller: Caller, operation: SetRole) -> Result<Role> {
+    caller.require(Permission::ManageAccess)?;
+    names::identifier("a role's name", &operation.name)?;
+    let mut change = app.change_directory().await?;
+    let before = custom_role(&change.before, &operation.name)?;
+    let name = before.as_ref().map_or(&operation.name, |before| &before.name).clone();
+    let role = Role { name, built_in: false, permissions: operation.input.permissions.clone() };
+    change.transaction.put(&role).await?;
+    change.commit(&app, caller.did(&operation).change(before.as_ref(), Some(&role))).await?;
+    Ok(role)
+}
+
+pub async fn remove_role(app: App, caller: Caller, operation: RemoveRole) -> Result<Role> {
+    caller.require(Permission::ManageAccess)?;
+    let mut change = app.change_directory().await?;
+    let role = custom_role(&change.before, &operation.name)?
+        .ok_or_else(|| Error::not_found("there is no such role"))?;
+    if change.before.grants.iter().any(|grant| grant.role == role.name) {
+        return Err(Error::conflict("a grant still gives this role"));
+    }
+    change.transaction.delete(&role).await?;
+    change.commit(&app, caller.did(&operation).change(Some(&role), None)).await?;
+    Ok(role)
+}
+
+pub async fn create(app: App, caller: Caller, operation: CreateGrant) -> Result<Grant> {
+    caller.require(Permission::ManageAccess)?;
+    let NewGrant { user, group, role, hosts, modules, run_as } = operation.input.clone();
+    if user.is_some() == group.is_some() {
+        return Err(Error::invalid("a grant is for either a `user` or a `group`"));
+    }
+    group.as_deref().map(names::group).transpose()?;
+    check_limits(&modules, &run_as)?;
+    let mut change = app.change_directory().await?;
+    let directory = change.before.clone();
+    let user =
+        user.map(|name| directory.member(&name).map(|member| member.user().name.clone())).transpose()?;
+    let role = directory.roles.values().find(|known| known.name.eq_ignore_ascii_case(&role));
+    let role = role.ok_or_else(|| {
+        Error::invalid(format!(
+            "there is no such role; there are {}",
+            names::some_of(directory.roles.keys(), 20)
+        ))
+    })?;
+    if role.name != ADMIN && role.permissions.contains(&Permission::Run) {
+        if hosts.is_none() {
+            return Err(Error::invalid("a grant that can run must name its `hosts`; `*` is all"));
+        }
+        if run_as.is_none() && modules.iter().flatten().any(|module| module != PING) {
+            return Err(Error::invalid(
+                "to run anything but `ping`, a grant must name the users in `run_as`, such as root; `*` is any",
+            ));
+        }
+    }
+    let grant = Grant {
+        id: new_id(),
+        user,
+        group,
+        role: role.name.clone(),
+        hosts,
+        modules,
+        run_as,
+        created_by: caller.name.clone(),
+        created_at: now(),
+    };
+    Allowance::of_grant(&grant, role)?;
+    change.transaction.put(&grant).await?;
+    change.commit(&app, caller.did(&operation).change(None, Some(&grant))).await?;
+    Ok(grant)
+}
+
+pub async fn list(
+    app: App,
+    caller: Caller,
+    ListGrants { user, cursor, limit }: ListGrants,
+) -> Result<Page<Grant>> {
+    require_insight(&caller)?;
+    let directory = app.directory();
+    let grants =
+        user.map_or(Ok(&directory.grants), |name| directory.member(&name).map(|member| &member.grants))?;
+    Page::of(grants.clone(), cursor, limit, |grant| grant.id.clone())
+}
+
+pub async fn remove(app: App, caller: Caller, operation: RemoveGrant) -> Result<Grant> {
+    caller.require(Permission::ManageAccess)?;
+    let mut change = app.change_directory().await?;
+    let grant: Grant = change
+        .transaction
+        .document(&operation.id)
+        .await?
+        .ok_or_else(|| Error::not_found("there is no such grant"))?;
+    change.transaction.delete(&grant).await?;
+    change.commit(&app, caller.did(&operation).change(Some(&grant), None)).await?;
+    Ok(grant)
+}

@@ -1,0 +1,281 @@
+//! Reading jobs and executions, limited to the hosts that the caller can see.
+
+use std::time::Duration;
+
+use drover_model::access::Permission;
+use drover_model::jobs::{
+    Counts, DEFAULT_TIMEOUT_S, Execution, GetJob, Job, ListExecutions, ListJobs, gap_marker,
+};
+use drover_model::{Error, Page, Result, page_size};
+use drover_store::Reader;
+use drover_store::executions::{ExecutionFilter, ExecutionRow, StreamSizes};
+use drover_store::jobs::{JobFilter, JobRow};
+use serde_json::json;
+
+use crate::app::App;
+use crate::caller::Caller;
+use crate::events::Ending;
+
+const MAX_WAIT_S: u32 = 3600;
+const PAGE_OUTPUT_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Wait(Duration);
+
+impl Wait {
+    pub fn new(seconds: Option<u32>) -> Result<Self> {
+        match seconds.unwrap_or_default() {
+            seconds @ 0..=MAX_WAIT_S => Ok(Self(Duration::from_secs(seconds.into()))),
+            _ => Err(Error::invalid(format!("`wait` is at most {MAX_WAIT_S} seconds"))),
+        }
+    }
+
+    /// Returns the caller with the rights that they have by then.
+    pub async fn for_ending(self, app: &App, caller: &Caller, mut ending: Ending<'_>) -> Result<Caller> {
+        if self.0.is_zero() {
+            return Ok(caller.clone());
+        }
+        let _ = tokio::time::timeout(self.0, ending.happened()).await;
+        caller.refreshed(&app.directory())
+    }
+}
+
+fn no_such_job() -> Error {
+    Error::not_found("there is no such job")
+}
+
+/// A job on at least one host that the caller can see.
+pub async fn find(app: &App, caller: &Caller, id: &str) -> Result<JobRow> {
+    caller.require_somewhere(Permission::View)?;
+    let visible = app.fleet.read().visible_ids(&caller.rights, None);
+    let mut reader = app.store.read().await?;
+    let is_hidden = visible.is_some() && reader.counts(&[id], visible.as_deref()).await?.is_empty();
+    reader.job(id).await?.filter(|_| !is_hidden).ok_or_else(no_such_job)
+}
+
+/// A job with all of its executions, for a caller who may read every one.
+pub async fn whole(app: &App, caller: &Caller, id: &str) -> Result<(JobRow, Vec<ExecutionRow>)> {
+    let job = find(app, caller, id).await?;
+    let executions = app.store.read().await?.executions(id, ExecutionFilter::default()).await?;
+    if executions.iter().all(|execution| may_read(app, caller, &job, execution)) {
+        return Ok((job, executions));
+    }
+    Err(Error::forbidden("the job includes hosts, or a module, that you may not see"))
+}
+
+/// Whether the caller may see the execution's output.
+pub fn may_read(app: &App, caller: &Caller, job: &JobRow, execution: &ExecutionRow) -> bool {
+    let module = &job.record.spec.module;
+    caller.rights.reads_everywhere(module)
+        || app
+            .fleet
+            .read()
+            .by_id
+            .get(&execution.host_id)
+            .is_some_and(|host| caller.rights.reads(host.candidate(), module))
+}
+
+/// Records that someone reads the output of another's job. The entry that started a job covers its owner.
+pub async fn record_reading(app: &App, caller: &Caller, job: &JobRow) -> Result<()> {
+    let key = format!("{} {}", caller.identity()?.1.token.id, job.record.id);
+    if !caller.is_user(&job.record.owner.user_id) && !app.guards.was_read_lately(&key) {
+        app.record(
+            caller.entry("output.read").job(&job.record.id).details(json!({"owner": job.record.owner.name})),
+        )
+        .await?;
+        app.guards.note_read(key);
+    }
+    Ok(())
+}
+
+/// Leaves out the jobs that are on no host that the caller can see.
+async fn summarise(app: &App, caller: &Caller, reader: &mut Reader, rows: &[JobRow]) -> Result<Vec<Job>> {
+    let visible = app.fleet.read().visible_ids(&caller.rights, None);
+    let ids = |is_wanted: &dyn Fn(&JobRow) -> bool| {
+        rows.iter().filter(|row| is_wanted(row)).map(|row| &*row.record.id).collect::<Vec<_>>()
+    };
+    let to_count = ids(&|row| visible.is_some() || !row.status.state.is_final());
+    let mut counted = reader.counts(&to_count, visible.as_deref()).await?;
+    let mut jobs = Vec::new();
+    for row in rows {
+        let (id, module) = (&row.record.id, &row.record.spec.module);
+        let stored = (visible.is_none() && row.status.state.is_final()).then(|| row.status.counts.clone());
+        let Some(counts) = stored.or(counted.remove(id)) else { continue };
+        let mut job = describe(row, counts);
+        if job.total < row.status.counts.total() {
+            // These may name the other hosts.
+            (job.target, job.note) = (None, None);
+        }
+        if !caller.rights.reads_everywhere(module) && caller.rights.limits_modules() {
+            let executions = reader
+                .executions(id, ExecutionFilter { host_ids: visible.as_deref(), ..Default::default() })
+                .await?;
+            if !executions.iter().any(|execution| may_read(app, caller, row, execution)) {
+                (job.summary, job.params) = (String::new(), None);
+            }
+        }
+        jobs.push(job);
+    }
+    Ok(jobs)
+}
+
+fn describe(JobRow { record, status, params }: &JobRow, counts: Counts) -> Job {
+    let spec = record.spec.clone();
+    Job {
+        id: record.id.clone(),
+        state: status.state,
+        target: Some(spec.target),
+        module: spec.module,
+        summary: record.summary.clone(),
+        params: Some((**params).clone()),
+        timeout_s: spec.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S),
+        deliver_within_s: spec.deliver_within_s,
+        run_as: spec.run_as,
+        batch: spec.batch,
+        batch_wait_s: spec.batch_wait_s,
+        max_failures: spec.max_failures,
+        reason: spec.reason,
+        owner: record.owner.name.clone(),
+        note: status.note.clone(),
+        retry_of: record.retry_of.clone(),
+        approval: status.approval.clone(),
+        created_at: record.created_at,
+        ended_at: status.ended_at,
+        total: counts.total(),
+        counts,
+        executions: None,
+    }
+}
+
+pub async fn list(
+    app: App,
+    caller: Caller,
+    ListJobs { state, owner, host, cursor, limit }: ListJobs,
+) -> Result<Page<Job>> {
+    caller.require_somewhere(Permission::View)?;
+    let size = page_size(limit)?;
+    let host_ids = app.fleet.read().visible_ids(&caller.rights, host.as_deref());
+    let filter =
+        JobFilter { state, owner: owner.map(|name| name.to_lowercase()), host_ids, before_id: cursor };
+    let mut reader = app.store.read().await?;
+    let Page { items, next } =
+        Page::cut(reader.jobs(&filter, size + 1).await?, size, |row| row.record.id.clone());
+    let jobs = summarise(&app, &caller, &mut reader, &items).await?;
+    Ok(Page { items: jobs, next }.map(|job| Job { params: None, ..job }))
+}
+
+/// Those of the jobs that the caller can see, in one query.
+pub async fn several(app: &App, caller: &Caller, ids: &[String]) -> Result<Vec<Job>> {
+    let mut reader = app.store.read().await?;
+    let rows = reader.jobs_by_id(ids).await?;
+    summarise(app, caller, &mut reader, &rows).await
+}
+
+pub async fn get(app: App, caller: Caller, GetJob { id, wait, brief }: GetJob) -> Result<Job> {
+    after_waiting(&app, &caller, &id, Wait::new(wait)?, brief.unwrap_or_default()).await
+}
+
+pub async fn after_waiting(app: &App, caller: &Caller, id: &str, wait: Wait, is_brief: bool) -> Result<Job> {
+    let ending = app.events.ending_of(id);
+    if wait.0.is_zero() || find(app, caller, id).await?.status.state.is_final() {
+        return view(app, caller, id, is_brief).await;
+    }
+    view(app, &wait.for_ending(app, caller, ending).await?, id, is_brief).await
+}
+
+pub async fn view(app: &App, caller: &Caller, id: &str, is_brief: bool) -> Result<Job> {
+    caller.require_somewhere(Permission::View)?;
+    let mut reader = app.store.read().await?;
+    let row = reader.job(id).await?.ok_or_else(no_such_job)?;
+    let job = summarise(app, caller, &mut reader, std::slice::from_ref(&row))
+        .await?
+        .pop()
+        .ok_or_else(no_such_job)?;
+    if is_brief {
+        return Ok(Job { params: None, ..job });
+    }
+    Ok(Job { executions: Some(page(app, caller, reader, &row, ListExecutions::default()).await?), ..job })
+}
+
+pub async fn executions(app: App, caller: Caller, operation: ListExecutions) -> Result<Page<Execution>> {
+    let job = find(&app, &caller, &operation.id).await?;
+    page(&app, &caller, app.store.read().await?, &job, operation).await
+}
+
+async fn page(
+    app: &App,
+    caller: &Caller,
+    mut reader: Reader,
+    job: &JobRow,
+    wanted: ListExecutions,
+) -> Result<Page<Execution>> {
+    let mut size = page_size(wanted.limit)?;
+    let after = wanted
+        .cursor
+        .map(|cursor| cursor.parse::<u32>())
+        .transpose()
+        .map_err(|_| Error::invalid("that is not a cursor of this list"))?;
+    let visible = app.fleet.read().visible_ids(&caller.rights, None);
+    let from_position = after.map(|position| position.saturating_add(1));
+    let filter = ExecutionFilter {
+        state: wanted.state,
+        host_ids: visible.as_deref(),
+        from_position,
+        limit: Some(size + 1),
+    };
+    let rows = reader.executions(&job.record.id, filter).await?;
+    let is_shown = |row: &ExecutionRow| {
+        wanted.brief != Some(true) && row.kept_bytes() > 0 && may_read(app, caller, job, row)
+    };
+    let mut bytes = 0;
+    let past_budget = rows.iter().position(|row| {
+        bytes += if is_shown(row) { row.kept_bytes() } else { 0 };
+        bytes > PAGE_OUTPUT_BYTES
+    });
+    size = size.min(past_budget.unwrap_or(size).max(1));
+    let mut page = Page::cut(rows, size, |row| row.position.to_string());
+    let shown: Vec<&mut ExecutionRow> = page.items.iter_mut().filter(|row| is_shown(row)).collect();
+    let shows_output = !shown.is_empty();
+    reader.fill_output(shown).await?;
+    drop(reader);
+    if shows_output {
+        record_reading(app, caller, job).await?;
+    }
+    Ok(page.map(describe_execution))
+}
+
+fn text(kept: &[u8], sizes: StreamSizes) -> String {
+    match kept.split_at_checked(sizes.head as usize).filter(|_| sizes.dropped() > 0 && !kept.is_empty()) {
+        Some((head, tail)) => {
+            [String::from_utf8_lossy(head), gap_marker(sizes.dropped()).into(), String::from_utf8_lossy(tail)]
+                .concat()
+        }
+        None => String::from_utf8_lossy(kept).into_owned(),
+    }
+}
+
+fn describe_execution(row: ExecutionRow) -> Execution {
+    let id = row.id();
+    let ExecutionRow { job_id, host_id, host, state, status, output, .. } = row;
+    let [stdout, stderr] = status.streams;
+    let dropped_bytes = stdout.dropped() + stderr.dropped();
+    Execution {
+        id,
+        job_id,
+        host,
+        host_id,
+        state,
+        exit_code: status.exit_code,
+        error: status.error,
+        user: status.user,
+        stdout: text(&output[0], stdout),
+        stderr: text(&output[1], stderr),
+        stdout_bytes: stdout.total,
+        stderr_bytes: stderr.total,
+        truncated: dropped_bytes > 0,
+        dropped_bytes,
+        started_at: status.started_at,
+        ended_at: status.ended_at,
+        duration_ms: status.duration_ms,
+    }
+}

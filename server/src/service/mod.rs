@@ -1,0 +1,79 @@
+//! The use cases. Each takes the caller, checks access, and writes its audit entry with its change.
+//! Every interface reaches them through the catalogue here, which also records refusals.
+
+mod approvals;
+mod audit;
+pub mod console;
+pub mod enrolment;
+mod gate;
+mod grants;
+pub mod hosts;
+pub mod job_views;
+mod jobs;
+mod join_tokens;
+mod output;
+pub mod passwords;
+pub mod sessions;
+pub mod sso;
+pub mod system;
+mod tokens;
+mod users;
+mod webhooks;
+
+use std::sync::LazyLock;
+
+pub use gate::{Answer, Catalogue, Endpoint, Guards, Output};
+
+pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
+    let mut catalogue = Catalogue::default();
+    catalogue
+        .section("Sessions")
+        .public(sessions::methods)
+        .public(sessions::sign_in)
+        .call(sessions::sign_out)
+        .call(sessions::me);
+    catalogue.call(users::change_password);
+    catalogue
+        .section("Hosts")
+        .call(hosts::list)
+        .call(hosts::get)
+        .call(hosts::update)
+        .call(hosts::revoke)
+        .call(hosts::accept);
+    catalogue.call(hosts::remove).call(join_tokens::create).call(join_tokens::list).call(join_tokens::revoke);
+    catalogue
+        .section("Jobs")
+        .call(jobs::create)
+        .call(jobs::preview)
+        .call(job_views::list)
+        .call(job_views::get);
+    catalogue.call(job_views::executions).call(output::get).stream(output::follow);
+    catalogue.call(jobs::cancel).call(jobs::pause).call(jobs::resume).call(jobs::retry);
+    catalogue.section("Approvals").call(approvals::approve).call(approvals::reject);
+    catalogue.call(approvals::list_rules).call(approvals::set_rule).call(approvals::remove_rule);
+    catalogue
+        .section("Access")
+        .call(users::create)
+        .call(users::list)
+        .call(users::update)
+        .call(users::remove)
+        .call(users::groups);
+    catalogue.call(tokens::create).call(tokens::list).call(tokens::revoke);
+    catalogue.call(grants::list_roles).call(grants::set_role).call(grants::remove_role);
+    catalogue.call(grants::create).call(grants::list).call(grants::remove);
+    catalogue
+        .section("Audit")
+        .call(audit::list)
+        .stream(audit::export)
+        .call(audit::key)
+        .call(audit::checkpoint)
+        .call(audit::verify);
+    catalogue
+        .section("System")
+        .call(system::schedulers)
+        .stream(system::events)
+        .call(system::settings)
+        .call(system::update_settings);
+    catalogue.call(webhooks::create).call(webhooks::list).call(webhooks::remove).call(webhooks::deliveries);
+    catalogue
+});
