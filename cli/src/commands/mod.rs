@@ -1,0 +1,46 @@
+//! The client commands, and the forms of argument that they share.
+
+pub mod access;
+pub mod audit;
+pub mod hosts;
+pub mod jobs;
+pub mod run;
+pub mod system;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_model::{Error, Result};
+
+/// `90s`, `10m`, `1h30m`, or a bare number of seconds.
+fn seconds(text: &str) -> Result<u32, String> {
+    let whole = |duration: std::time::Duration| {
+        Some(duration).filter(|duration| duration.subsec_nanos() == 0)?.as_secs().try_into().ok()
+    };
+    text.parse()
+        .ok()
+        .or_else(|| whole(humantime::parse_duration(text).ok()?))
+        .ok_or_else(|| "expected whole seconds, such as 30s, 10m or 2h".into())
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or_else(|| "expected KEY=VALUE".into())
+}
+
+fn unique<V>(pairs: impl IntoIterator<Item = (String, V)>) -> Result<BTreeMap<String, V>> {
+    let mut map = BTreeMap::new();
+    for (key, value) in pairs {
+        if map.insert(key.clone(), value).is_some() {
+            return Err(Error::invalid(format!("`{key}` is given twice")));
+        }
+    }
+    Ok(map)
+}
+
+/// A list that was given with commas. An empty argument is an empty list.
+fn set(items: Option<Vec<String>>) -> Option<BTreeSet<String>> {
+    items.map(|items| {
+        items.iter().map(|item| item.trim()).filter(|item| !item.is_empty()).map(Into::into).collect()
+    })
+}

@@ -1,0 +1,187 @@
+//! `drover run` and `drover call`.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use drover_model::jobs::{CreateJob, Job, JobSpec, Preview, PreviewJob, SHELL};
+use drover_model::{Error, Result, names};
+
+use super::{pair, seconds, unique};
+use crate::client::{Client, read_file};
+use crate::{Outcome, print, watch};
+
+#[derive(Args)]
+pub struct Run {
+    /// Such as web-1, 'web-* and env=prod' or '*'
+    target: String,
+    /// Run this file instead of a command; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "command")]
+    script: Option<PathBuf>,
+    /// Reaches the command as DROVER_PARAM_<KEY>
+    #[arg(long = "param", value_name = "KEY=VALUE", value_parser = pair)]
+    params: Vec<(String, String)>,
+    #[command(flatten)]
+    options: JobOptions,
+    /// Joined by spaces, as ssh does
+    #[arg(last = true, required_unless_present = "script")]
+    command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Call {
+    target: String,
+    /// shell or ping
+    module: String,
+    #[arg(value_name = "KEY=VALUE", value_parser = pair)]
+    params: Vec<(String, String)>,
+    #[command(flatten)]
+    options: JobOptions,
+}
+
+#[derive(Args)]
+struct JobOptions {
+    #[command(flatten)]
+    start: Start,
+    /// Show the hosts and batches, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// End the command on a host after this long [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    timeout: Option<u32>,
+    /// Wait this long for a host that is offline
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    deliver_within: Option<u32>,
+    /// [default: the agent's own user]
+    #[arg(long, value_name = "USER")]
+    run_as: Option<String>,
+    /// Growing batch sizes, such as 1,10%,50%
+    #[arg(long, value_name = "SIZES")]
+    batch: Option<String>,
+    /// Pause between batches
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    batch_wait: Option<u32>,
+    /// Stop once more hosts than this have failed [default with --batch: 0]
+    #[arg(long, value_name = "N|N%")]
+    max_failures: Option<String>,
+}
+
+/// How to start a job and see it through.
+#[derive(Args)]
+pub struct Start {
+    /// Print the job's id, and do not wait
+    #[arg(long = "async")]
+    is_async: bool,
+    /// Print each host's lines as they come, instead of grouping them at the end
+    #[arg(long, short)]
+    follow: bool,
+    /// Running this again with the same key starts nothing new
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+}
+
+impl Start {
+    /// There is always a key, so a request that breaks off can be repeated without running twice.
+    pub fn run<O: drover_model::Operation<Output = Job>>(
+        self,
+        client: &Client,
+        operation: impl FnOnce(Option<u32>, Option<String>) -> O,
+    ) -> Outcome {
+        let key = self.idempotency_key.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+        let job = client.call_patiently(
+            &operation(watch::WAIT_S.filter(|_| !self.is_async && !self.follow), Some(key)),
+            false,
+        )?;
+        if self.is_async {
+            client.show(&job, |job| job.id.clone())
+        } else {
+            watch::to_end(client, job, self.follow)
+        }
+    }
+}
+
+fn read_script(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    match path.to_str() {
+        Some("-") => {
+            _ = std::io::stdin()
+                .read_to_end(&mut bytes)
+                .map_err(|error| Error::invalid(format!("cannot read the script: {error}")))?
+        }
+        _ => bytes = read_file(path)?,
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        Error::invalid(format!("{} is not UTF-8 text ({error}); save it as UTF-8", path.display()))
+    })
+}
+
+impl Run {
+    pub fn run(self, client: &Client) -> Outcome {
+        let program = match &self.script {
+            Some(path) => ("script".into(), read_script(path)?),
+            None => ("command".into(), self.command.join(" ")),
+        };
+        self.options.submit(
+            client,
+            self.target,
+            SHELL.into(),
+            unique(self.params.into_iter().chain([program]))?,
+        )
+    }
+}
+
+impl Call {
+    pub fn run(self, client: &Client) -> Outcome {
+        self.options.submit(client, self.target, self.module, unique(self.params)?)
+    }
+}
+
+impl JobOptions {
+    fn submit(
+        self,
+        client: &Client,
+        target: String,
+        module: String,
+        params: BTreeMap<String, String>,
+    ) -> Outcome {
+        let Self { start, dry_run, timeout, deliver_within, run_as, batch, batch_wait, max_failures } = self;
+        let (timeout_s, deliver_within_s, batch_wait_s, reason) =
+            (timeout, deliver_within, batch_wait, client.reason.clone());
+        let input = JobSpec {
+            target,
+            module,
+            params: Some(params),
+            timeout_s,
+            deliver_within_s,
+            run_as,
+            batch,
+            batch_wait_s,
+            max_failures,
+            reason,
+        };
+        input.validate()?;
+        if dry_run {
+            return client.call_and_show(PreviewJob { input }, describe_preview);
+        }
+        start.run(client, |wait, idempotency_key| CreateJob { input, wait, idempotency_key })
+    }
+}
+
+/// The hosts go to standard output, one on a line, and the rest to the person.
+fn describe_preview(preview: &Preview) -> String {
+    let batches = if preview.batches.len() > 1 {
+        format!(", in batches of {}", names::some_of(preview.batches.iter().map(u32::to_string), 20))
+    } else {
+        String::new()
+    };
+    print::note(&format!("This would run on {}{batches}.", names::count(preview.total, "host")));
+    for (what, names) in
+        [("Offline now", &preview.offline), ("It would wait for approval, under", &preview.approval_rules)]
+    {
+        if !names.is_empty() {
+            print::note(&format!("{what}: {}", names::some_of(names, 20)));
+        }
+    }
+    preview.hosts.join("\n")
+}

@@ -1,0 +1,145 @@
+//! Schedulers, events, retention and webhooks.
+
+use clap::Subcommand;
+use drover_model::system::{
+    CreateWebhook, EventKind, GetSettings, ListDeliveries, ListSchedulers, ListWebhooks, NewWebhook,
+    RemoveWebhook, Settings, SettingsChange, UpdateSettings, WatchEvents, WebhookEvent,
+};
+
+use super::seconds;
+use crate::client::Client;
+use crate::{Outcome, print};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the schedulers
+    Schedulers,
+    /// Print changes as they happen
+    Events {
+        #[arg(long = "job", value_name = "ID")]
+        job_id: Option<String>,
+        /// host, job, execution or output
+        #[arg(long)]
+        kind: Option<EventKind>,
+    },
+    /// Show or change how long records are kept
+    Retention {
+        /// For ended jobs and their output
+        #[arg(long, value_name = "DURATION", value_parser = seconds)]
+        jobs: Option<u32>,
+        /// For audit entries; 0 keeps them for ever
+        #[arg(long, value_name = "DURATION", value_parser = seconds)]
+        audit: Option<u32>,
+    },
+    /// Manage the URLs that are told of events
+    #[command(subcommand)]
+    Webhook(WebhookCommand),
+}
+
+#[derive(Subcommand)]
+pub enum WebhookCommand {
+    /// Add a webhook, and print the secret that signs its deliveries
+    Add {
+        url: String,
+        /// Of job_ended, job_failed, host_offline and approval_waiting [default: all but job_ended]
+        #[arg(long, value_name = "A,B", value_delimiter = ',')]
+        events: Option<Vec<WebhookEvent>>,
+    },
+    /// List webhooks
+    List,
+    /// Show a webhook's latest deliveries
+    Deliveries {
+        id: String,
+        #[arg(long, default_value = "20")]
+        limit: u32,
+    },
+    /// Remove a webhook
+    Rm { id: String },
+}
+
+fn describe_retention(settings: &Settings) -> String {
+    let audit = Some(settings.audit_retention_s)
+        .filter(|seconds| *seconds > 0)
+        .map_or("for ever".into(), print::duration);
+    print::fields([("jobs and output", print::duration(settings.job_retention_s)), ("audit entries", audit)])
+}
+
+impl Command {
+    pub fn run(self, client: &Client) -> Outcome {
+        match self {
+            Self::Schedulers => {
+                let schedulers = client.all(|cursor, limit| ListSchedulers { cursor, limit })?;
+                client.show_table(&schedulers, ["id", "leader", "ready", "version", "url"], |scheduler| {
+                    [
+                        scheduler.id.clone(),
+                        scheduler.leader.to_string(),
+                        scheduler.ready.to_string(),
+                        scheduler.version.clone(),
+                        scheduler.url.clone(),
+                    ]
+                })
+            }
+            Self::Events { job_id, kind } => {
+                let listened = client.listen(&WatchEvents { job_id, kind }, |event| {
+                    let words = [
+                        Some(event.kind.to_string()),
+                        event.job_id.clone(),
+                        event.host.clone(),
+                        event.state.clone(),
+                    ];
+                    print::line(&if client.is_json {
+                        serde_json::json!(event).to_string()
+                    } else {
+                        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+                    });
+                    true
+                });
+                listened.map(|()| true)
+            }
+            Self::Retention { jobs: None, audit: None } => {
+                client.call_and_show(GetSettings {}, describe_retention)
+            }
+            Self::Retention { jobs, audit } => client.call_and_show(
+                UpdateSettings { input: SettingsChange { job_retention_s: jobs, audit_retention_s: audit } },
+                describe_retention,
+            ),
+            Self::Webhook(command) => command.run(client),
+        }
+    }
+}
+
+impl WebhookCommand {
+    fn run(self, client: &Client) -> Outcome {
+        match self {
+            Self::Add { url, events } => {
+                let input = NewWebhook { url, events: events.map(FromIterator::from_iter) };
+                client.call_and_show(CreateWebhook { input }, |webhook| print::joined(&webhook.secret))
+            }
+            Self::List => client.show_table(
+                &client.all(|cursor, limit| ListWebhooks { cursor, limit })?,
+                ["id", "origin", "events"],
+                |webhook| [webhook.id.clone(), webhook.origin.clone(), print::joined(&webhook.events)],
+            ),
+            Self::Deliveries { id, limit } => {
+                let deliveries = client.call(&ListDeliveries { id, cursor: None, limit: Some(limit) })?;
+                client.show_table(
+                    &deliveries,
+                    ["at", "event", "state", "attempts", "last error"],
+                    |delivery| {
+                        let (event, state) = (delivery.event.to_string(), delivery.state.to_string());
+                        [
+                            print::time(delivery.created_at),
+                            event,
+                            state,
+                            delivery.attempts.to_string(),
+                            print::joined(&delivery.last_error),
+                        ]
+                    },
+                )
+            }
+            Self::Rm { id } => client.call_and_show(RemoveWebhook { id }, |webhook| {
+                format!("Removed the webhook at {}", webhook.origin)
+            }),
+        }
+    }
+}

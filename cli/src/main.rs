@@ -1,0 +1,171 @@
+//! The `drover` binary: the client commands, the scheduler, and the demo.
+
+mod client;
+mod commands;
+mod demo;
+mod login;
+mod print;
+mod watch;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use drover_model::{Error, ErrorKind, Result};
+use drover_server::{Asset, Scheduler};
+
+use self::client::Client;
+use self::commands::{access, audit, hosts, jobs, run, system};
+
+static DASHBOARD: &[Asset] = include!(concat!(env!("OUT_DIR"), "/dashboard.rs"));
+
+/// Runs work on a fleet of machines, and keeps the record of it.
+#[derive(Parser)]
+#[command(
+    name = "drover",
+    version,
+    after_help = "Exit status: 0 all succeeded, 1 something did not, 2 refused or bad usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print what the REST API returns
+    #[arg(long, global = true)]
+    json: bool,
+    /// Why, for the audit log
+    #[arg(long, global = true, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a shell command or script on the hosts that a target matches
+    Run(run::Run),
+    /// Call a module on the hosts that a target matches
+    Call(run::Call),
+    /// Look at and steer jobs
+    #[command(subcommand)]
+    Job(jobs::Command),
+    /// List hosts
+    Hosts { target: Option<String> },
+    /// Show, label, revoke or remove a host
+    #[command(subcommand)]
+    Host(hosts::Command),
+    /// Print a token that enrols hosts
+    JoinToken(hosts::JoinTokens),
+    #[command(flatten)]
+    Access(access::Command),
+    /// Search, export and verify the audit log
+    #[command(subcommand)]
+    Audit(audit::Command),
+    #[command(flatten)]
+    System(system::Command),
+    /// Sign in, and remember the scheduler and the session
+    Login(login::Login),
+    /// End the remembered session
+    Logout,
+    /// Run the scheduler
+    Server(Box<drover_server::Options>),
+    /// Run a scheduler and a few real agents on this machine
+    Demo(demo::Demo),
+    /// On the scheduler's machine: make a user an admin again, and print a token that lasts a day
+    Recover {
+        #[command(flatten)]
+        storage: drover_server::Storage,
+        #[command(flatten)]
+        common: drover_startup::Common,
+        #[arg(long, default_value = "admin")]
+        user: String,
+    },
+    /// Print the API's contract
+    Schema {
+        #[arg(value_parser = ["openapi", "graphql"])]
+        kind: String,
+    },
+    /// Print a completion script for your shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Whether everything that a command asked for succeeded.
+type Outcome = Result<bool>;
+
+fn main() -> ExitCode {
+    let cli: Cli = drover_startup::parse();
+    let is_json = cli.json;
+    drover_server::install_tls_provider();
+    match dispatch(cli) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            print::note(&format!("error: {error}"));
+            let is_refusal = !matches!(error.kind, ErrorKind::Internal | ErrorKind::Unavailable);
+            if is_json {
+                print::json(&drover_model::Problem::from(error));
+            }
+            ExitCode::from(if is_refusal { 2 } else { 1 })
+        }
+    }
+}
+
+fn dispatch(Cli { command, json, reason }: Cli) -> Outcome {
+    let client = || Client::configured(json, reason.clone());
+    match command {
+        Command::Run(command) => command.run(&client()?),
+        Command::Call(command) => command.run(&client()?),
+        Command::Job(command) => command.run(&client()?),
+        Command::Hosts { target } => hosts::list(&client()?, target),
+        Command::Host(command) => command.run(&client()?),
+        Command::JoinToken(command) => command.run(&client()?),
+        Command::Access(command) => command.run(&client()?),
+        Command::Audit(command) => command.run(client, json),
+        Command::System(command) => command.run(&client()?),
+        Command::Login(command) => command.run(json),
+        Command::Logout => login::logout(json),
+        Command::Server(options) => {
+            drover_startup::init_logs(options.common.log);
+            in_runtime(serve(*options))
+        }
+        Command::Demo(demo) => in_runtime(demo.run()),
+        Command::Recover { storage, user, .. } => in_runtime(async move {
+            let token = drover_server::recover(&storage, &user).await?;
+            if json {
+                print::json(&serde_json::json!({"token": token}))
+            } else {
+                print::line(&token)
+            }
+            Ok(())
+        }),
+        Command::Schema { kind } => {
+            if kind == "openapi" {
+                print::json(&drover_server::openapi())
+            } else {
+                print::line(drover_server::graphql_schema().trim())
+            }
+            Ok(true)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "drover", &mut script);
+            print::bytes(&script);
+            Ok(true)
+        }
+    }
+}
+
+fn in_runtime(work: impl Future<Output = anyhow::Result<()>>) -> Outcome {
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::internal(error.to_string()))?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome.map(|()| true).map_err(|error| Error::internal(format!("{error:#}")))
+}
+
+async fn serve(options: drover_server::Options) -> anyhow::Result<()> {
+    let token_file = options.storage.folder().join("admin.token");
+    let scheduler = Scheduler::start(options, DASHBOARD).await?;
+    if let Some(link) = &scheduler.sign_in_link {
+        print::line(&format!(
+            "Sign in once, within a day, at {link}\nThe admin's API token is in {}",
+            token_file.display()
+        ));
+    }
+    scheduler.run_until(drover_startup::stop_signal()).await
+}
