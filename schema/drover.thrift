@@ -1,6 +1,6 @@
 // Drover's Thrift contract: TLS, framed transport, binary protocol.
 // Fields 1 to 9 of `instruct` and `reinstruct` are published. Add optional fields from 10 up.
-// After a change here, run `cargo xtask thrift`.
+// After a change here, run `cargo xtask schema`.
 
 struct instruct {
   1: string instruct            // the module

@@ -129,6 +129,25 @@ impl Api {
         self.post("//graphql", json!({"query": query})).ok()
     }
 
+    /// The first result of a GraphQL request over a WebSocket.
+    pub fn first_over_socket(&self, request: Value) -> Value {
+        let address = format!("{}/graphql", self.url.replace("http", "ws")).parse().expect("a URL");
+        let upgrade =
+            tungstenite::ClientRequestBuilder::new(address).with_sub_protocol("graphql-transport-ws");
+        let (mut socket, _) = tungstenite::connect(upgrade).expect("the scheduler upgrades");
+        let headers: Value = self.headers.iter().cloned().collect();
+        let mut exchange = |message: Value| {
+            socket.send(message.to_string().into()).expect("the socket is open");
+            serde_json::from_str::<Value>(socket.read().ok()?.to_text().ok()?).ok()
+        };
+        match exchange(json!({"type": "connection_init", "payload": headers})) {
+            Some(_) => exchange(json!({"type": "subscribe", "id": "1", "payload": request}))
+                .expect("an answer")["payload"]
+                .take(),
+            None => json!({"code": "unauthenticated"}),
+        }
+    }
+
     /// The data of each server-sent event. The stream is open by the time that this returns.
     pub fn events(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
         let lines = BufReader::new(

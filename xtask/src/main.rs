@@ -15,7 +15,7 @@ usage: cargo xtask TASK [ARGUMENTS]
   demo     start a scheduler and five agents; arguments go to `drover demo`
   test     lint and test everything
   bench    measure a release build; arguments name the benchmarks to run
-  thrift   regenerate schema/src/generated.rs from schema/drover.thrift";
+  schema   regenerate the Thrift types, openapi.json and schema.graphql";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -23,7 +23,7 @@ fn main() -> ExitCode {
         Some(("demo", rest)) => tasks::demo(rest),
         Some(("test", [])) => tasks::test(),
         Some(("bench", rest)) => tasks::bench(rest),
-        Some(("thrift", [])) => thrift::regenerate(),
+        Some(("schema", [])) => thrift::regenerate().and_then(|()| tasks::export_contracts()),
         _ => Err(USAGE.into()),
     };
     match outcome {

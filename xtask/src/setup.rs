@@ -96,6 +96,24 @@ pub fn node_packages() -> Outcome {
     })
 }
 
+/// Returns the `bin` folder of a virtual environment that has them.
+pub fn python_packages() -> Outcome<PathBuf> {
+    const LIST: &str = "e2e/fuzz/requirements.txt";
+    let folder = tools().join("python");
+    once_per_version(LIST, &folder, || {
+        if output(&mut command("python3", &["-c", "import ensurepip"])).is_none() {
+            install_package("python3-venv")?;
+        }
+        eprintln!("Installing the Python packages of {LIST} into {}", folder.display());
+        run(command("python3", &["-m", "venv"]).arg(&folder))?;
+        run(&mut command(
+            folder.join("bin/pip"),
+            &["install", "--quiet", "--disable-pip-version-check", "-r", LIST],
+        ))
+    })?;
+    Ok(folder.join("bin"))
+}
+
 /// Runs `install` unless `folder` was filled from the present text of `list`.
 fn once_per_version(list: &str, folder: &Path, install: impl FnOnce() -> Outcome) -> Outcome {
     let (wanted, stamp) = (fs::read(root().join(list))?, folder.join(".installed"));

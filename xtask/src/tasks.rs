@@ -1,8 +1,9 @@
 //! The demo, the tests and the benchmarks.
 
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 
-use crate::shell::{command, run, target};
+use crate::shell::{command, root, run, target};
 use crate::{Outcome, setup};
 
 pub fn demo(arguments: &[String]) -> Outcome {
@@ -16,20 +17,35 @@ pub fn test() -> Outcome {
     let browser = setup::browser()?;
     setup::node_packages()?;
     setup::program("shellcheck", "shellcheck")?;
-    lint()?;
+    setup::program("unshare", "util-linux")?;
+    let python = setup::python_packages()?;
+    lint(&python)?;
     run(&mut command("cargo", &["build", "--locked"]))?;
-    run(command("cargo", &["test", "--locked"]).env("POSTGRES_BIN", postgres))?;
-    run(command("npm", &["test"]).env("CHROMIUM", browser).env("DROVER_BIN", target().join("debug")))
+    // Most tests wait on other processes, so more of them than cores can run at once.
+    run(command("cargo", &["test", "--locked", "--", "--test-threads=4"]).env("POSTGRES_BIN", postgres))?;
+    let binaries = target().join("debug");
+    run(command(python.join("python"), &["e2e/fuzz/run.py"]).env("DROVER_BIN", &binaries))?;
+    run(command("npm", &["test"]).env("CHROMIUM", browser).env("DROVER_BIN", &binaries))
 }
 
-fn lint() -> Outcome {
+fn lint(python: &Path) -> Outcome {
     const DENY: [&str; 3] = ["--", "-D", "warnings"];
     run(&mut command("cargo", &["fmt", "--all", "--check"]))?;
     run(&mut command("shellcheck", &[".ci/run"]))?;
     run(&mut command("npm", &["run", "lint"]))?;
+    run(&mut command(python.join("ruff"), &["check", "--no-cache", "e2e"]))?;
     let dashboard = ["clippy", "--locked", "--package", "drover-frontend", "--target", setup::WASM];
     run(setup::wasm_cargo()?.args(dashboard).arg("--target-dir").arg(target().join("dashboard")).args(DENY))?;
     run(command("cargo", &["clippy", "--locked", "--all-targets"]).args(DENY))
+}
+
+pub fn export_contracts() -> Outcome {
+    run(&mut command("cargo", &["build", "--locked"]))?;
+    for (kind, file) in [("openapi", "schema/openapi.json"), ("graphql", "schema/schema.graphql")] {
+        run(command(target().join("debug/drover"), &["schema", kind])
+            .stdout(std::fs::File::create(root().join(file))?))?;
+    }
+    Ok(())
 }
 
 pub fn bench(arguments: &[String]) -> Outcome {

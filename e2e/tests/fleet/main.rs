@@ -1,0 +1,54 @@
+//! Tests on real processes. One binary, since linking is the main cost of each.
+
+mod access;
+mod approvals;
+mod audit;
+mod batches;
+mod chaos;
+mod cli;
+mod commands;
+mod contract;
+mod hosts;
+mod integrations;
+mod outages;
+mod sessions;
+
+use serde_json::Value;
+
+const NONE: Value = Value::Null;
+
+/// Waits in a command until the test makes this file in the fleet's folder.
+fn gate(name: &str) -> String {
+    format!("while [ ! -e @/{name} ] && [ -d @ ]; do sleep 0.05; done")
+}
+
+fn open(fleet: &drover_e2e::Fleet, name: &str) {
+    std::fs::write(fleet.path(name), "").unwrap();
+}
+
+/// One field of each item, joined by spaces.
+fn column(items: &[Value], field: &str) -> String {
+    items.iter().map(|item| item[field].as_str().unwrap_or("-")).collect::<Vec<_>>().join(" ")
+}
+
+fn id(item: &Value) -> &str {
+    item["id"].as_str().unwrap()
+}
+
+/// Makes a test of each database from a function that takes whether to use PostgreSQL.
+macro_rules! on_both {
+    ($($name:ident),*) => {$(
+        mod $name {
+            #[test]
+            fn sqlite() {
+                super::$name(false);
+            }
+
+            #[test]
+            fn postgres() {
+                super::$name(true);
+            }
+        }
+    )*};
+}
+use on_both;
