@@ -1,1 +1,51 @@
-fn main() {}
+//! Times real schedulers and agents, with durability, TLS, access checks and audit on.
+//! Arguments name the benchmarks to run; `postgres` runs them on that database instead of SQLite.
+
+mod audit;
+mod commands;
+mod floor;
+mod report;
+
+use std::process::ExitCode;
+
+use drover_e2e::{Fleet, Setup};
+
+use self::floor::Floor;
+
+pub struct Bench {
+    pub floor: Floor,
+    on_postgres: bool,
+}
+
+impl Bench {
+    pub fn fleet(&self, hosts: usize) -> Fleet {
+        Fleet::start(Setup { hosts, on_postgres: self.on_postgres, ..Setup::default() })
+    }
+}
+
+type Benchmark = (&'static str, fn(&Bench));
+
+const BENCHMARKS: [Benchmark; 4] = [
+    ("latency", commands::latency),
+    ("throughput", commands::throughput),
+    ("memory", commands::memory),
+    ("audit", audit::million_entries),
+];
+
+fn main() -> ExitCode {
+    let mut wanted: Vec<String> = std::env::args().skip(1).collect();
+    let on_postgres = wanted.extract_if(.., |word| word == "postgres").count() > 0;
+    let names = BENCHMARKS.map(|(name, _)| name);
+    if let Some(unknown) = wanted.iter().find(|word| !names.contains(&word.as_str())) {
+        eprintln!("there is no benchmark `{unknown}`; there are {}", names.join(", "));
+        return ExitCode::FAILURE;
+    }
+    let bench = Bench { floor: Floor::measure(), on_postgres };
+    for (name, run) in BENCHMARKS {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            println!("\n{name}");
+            run(&bench);
+        }
+    }
+    ExitCode::SUCCESS
+}

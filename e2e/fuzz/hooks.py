@@ -108,7 +108,7 @@ def before_call(_: HookContext, case: Case[Any], kwargs: dict[str, Any]) -> None
         case.body = graphql.print_ast(graphql.visit(graphql.parse(query), guard))
     else:
         if case.path.startswith("/webhooks"):
-            case.body = pin_urls(case.body)  # type: ignore[assignment]
+            case.body = pin_urls(case.body)
         if isinstance(case.body, dict) and is_short_retention(case.body.get("job_retention_s")):
             case.body["job_retention_s"] = MIN_RETENTION_S
         if is_long_wait(case.query.get("wait")):

@@ -110,6 +110,13 @@ impl Api {
         self.send("POST", path, body)
     }
 
+    /// The reply to a GET that never ends if it succeeds. Only a refusal has its body read.
+    pub fn head_of_stream(&self, path: &str) -> Reply {
+        let (head, mut body) = self.open("GET", path, "").expect("the scheduler answers").into_parts();
+        let body = if head.status.is_success() { Vec::new() } else { body.read_to_vec().expect("a body") };
+        Reply { status: head.status.as_u16(), headers: head.headers, body }
+    }
+
     /// Every item of a list.
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {

@@ -12,14 +12,15 @@ INSERT INTO leader VALUES (0, 0);
 CREATE TABLE directory (version BIGINT NOT NULL);
 INSERT INTO directory VALUES (0);
 
-CREATE TABLE settings (id TEXT PRIMARY KEY, document TEXT NOT NULL);
-CREATE TABLE users (id TEXT PRIMARY KEY, document TEXT NOT NULL);
-CREATE TABLE tokens (id TEXT PRIMARY KEY, document TEXT NOT NULL);
-CREATE TABLE roles (id TEXT PRIMARY KEY, document TEXT NOT NULL);
-CREATE TABLE grants (id TEXT PRIMARY KEY, document TEXT NOT NULL);
-CREATE TABLE approval_rules (id TEXT PRIMARY KEY, document TEXT NOT NULL);
-CREATE TABLE join_tokens (id TEXT PRIMARY KEY, document TEXT NOT NULL);
-CREATE TABLE webhooks (id TEXT PRIMARY KEY, document TEXT NOT NULL);
+-- `mac` shows that the holder of the key file wrote the row.
+CREATE TABLE settings (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE users (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE tokens (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE roles (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE grants (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE approval_rules (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE join_tokens (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE webhooks (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
 
 CREATE TABLE hosts (
     id TEXT PRIMARY KEY,

@@ -102,7 +102,6 @@ impl Caller {
             name: self.name.clone(),
             user_id: record.user_id.clone(),
             token_id: (record.token.kind == TokenKind::Api).then(|| record.token.id.clone()),
-            token_expires_at: record.token.expires_at,
             scope: record.token.scope.clone(),
             holders: record.holders.clone(),
         })

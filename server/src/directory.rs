@@ -97,10 +97,7 @@ impl Directory {
 
     /// What the owner of earlier work may do now.
     pub fn rights_of(&self, owner: &Owner) -> Rights {
-        // Expired tokens are deleted too, which is no revocation.
-        let has_expired = owner.token_expires_at.is_some_and(|at| at <= crate::now());
-        let is_revoked =
-            owner.token_id.as_ref().is_some_and(|id| !self.tokens.contains_key(id)) && !has_expired;
+        let is_revoked = owner.token_id.as_ref().is_some_and(|id| !self.tokens.contains_key(id));
         let member = self.members.get(&owner.user_id).filter(|member| !member.user().disabled && !is_revoked);
         match (member, owner.scope.as_ref().map(Allowance::of_scope).transpose()) {
             (Some(member), Ok(scope)) => {

@@ -93,10 +93,15 @@ async fn prune_jobs(app: &App, cutoff: Timestamp) -> Result<()> {
 async fn prune_expired_tokens(app: &App) -> Result<()> {
     // Kept for a day, during which their users hear "expired" rather than "not known".
     let directory = app.directory();
-    let expired: Vec<_> = directory
+    let mut expired: Vec<_> = directory
         .all_tokens()
         .filter(|record| record.token.expires_at.is_some_and(|at| at < ago(24 * 3600)))
         .collect();
+    if !expired.is_empty() {
+        // To open work, a token that is gone has been revoked.
+        let owners = app.store.read().await?.open_owners().await?;
+        expired.retain(|record| owners.iter().all(|owner| owner.token_id.as_ref() != Some(&record.token.id)));
+    }
     if expired.is_empty() {
         return Ok(());
     }

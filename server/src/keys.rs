@@ -20,6 +20,7 @@ pub struct Keys {
     pub master: MasterKey,
     pub authority: Authority,
     pub session_secret: [u8; 32],
+    pub document_secret: [u8; 32],
     pub audit_mac: hmac::Key,
     pub audit_signer: Ed25519KeyPair,
 }
@@ -28,6 +29,7 @@ pub struct Keys {
 struct Secrets {
     authority: StoredAuthority,
     session: [u8; 32],
+    documents: [u8; 32],
     audit_mac: [u8; 32],
     audit_signer: [u8; 32],
 }
@@ -62,6 +64,7 @@ impl Keys {
                 let secrets = Secrets {
                     authority: StoredAuthority::generate()?,
                     session: random(),
+                    documents: random(),
                     audit_mac: random(),
                     audit_signer: random(),
                 };
@@ -74,6 +77,7 @@ impl Keys {
             master,
             authority: Authority::new(secrets.authority)?,
             session_secret: secrets.session,
+            document_secret: secrets.documents,
             audit_mac: hmac::Key::new(hmac::HMAC_SHA256, &secrets.audit_mac),
             audit_signer: Ed25519KeyPair::from_seed_unchecked(&secrets.audit_signer)
                 .map_err(|error| anyhow!("{error}"))?,

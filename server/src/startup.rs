@@ -64,7 +64,7 @@ async fn open(storage: &Storage) -> anyhow::Result<(Store, Keys)> {
     }
     let store = Store::open(&location).await.context("cannot open the database")?;
     let keys = Keys::load_or_create(&store, &storage.key_file()).await?;
-    Ok((store, keys))
+    Ok((store.keyed(&keys.document_secret), keys))
 }
 
 /// The addresses by which others reach this scheduler.
@@ -225,7 +225,7 @@ impl Scheduler {
             _ = stop => Ok(()),
             Some(ended) = self.tasks.join_next() => ended?,
         };
-        self.app.audit.catch_up(&self.app).await;
+        self.app.audit.try_catch_up(&self.app).await;
         outcome
     }
 }

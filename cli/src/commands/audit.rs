@@ -169,10 +169,22 @@ impl Command {
     }
 }
 
-fn verdict(Verification { entries, first_seq, last_seq, problem, .. }: &Verification) -> String {
+fn verdict(Verification { entries, first_seq, last_seq, problem, seal, .. }: &Verification) -> String {
     match (problem, first_seq.zip(*last_seq)) {
         (Some(problem), _) => format!("FAILED: {problem}"),
         (None, Some((first, last))) => format!("OK: entries {first} to {last} are whole and signed"),
-        (None, None) => format!("OK: the export is as it was signed ({entries} entries)"),
+        (None, None) => {
+            let seal = seal.clone().unwrap_or_default();
+            let given =
+                seal["filter"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+            let word = |name: &str| seal[name].as_str().unwrap_or_default().to_owned();
+            let facts = print::fields([
+                ("exported by", word("exported_by")),
+                ("exported at", word("exported_at")),
+                ("filter", print::joined(given.map(|(name, value)| format!("{name}={value}")))),
+                ("limited to some hosts", seal["limited_to_hosts"].to_string()),
+            ]);
+            format!("OK: the export is as it was signed ({entries} entries)\n{facts}")
+        }
     }
 }

@@ -66,6 +66,8 @@ outputs! {
         /// The first entry that was edited, removed or reordered.
         pub bad_seq: Option<i64>,
         pub problem: Option<String>,
+        /// Of a filtered or CSV export: who made it, when, and with what filter.
+        pub seal: Option<Value>,
     }
 }
 

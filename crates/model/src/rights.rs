@@ -179,10 +179,13 @@ impl Rule {
         Ok(Self { hosts: Target::for_access(rule.hosts.as_deref().unwrap_or("*"))?, rule })
     }
 
-    pub fn holds<'a>(&self, module: &str, hosts: impl Iterator<Item = Candidate<'a>>) -> bool {
+    pub fn covers(&self, module: &str, host: Candidate) -> bool {
         let is_named = |modules: &BTreeSet<String>| modules.contains(module) || modules.contains(ANY);
-        self.rule.modules.as_ref().map_or(module != PING, is_named)
-            && hosts.filter(|host| self.hosts.matches(*host)).count() >= self.rule.min_hosts as usize
+        self.rule.modules.as_ref().map_or(module != PING, is_named) && self.hosts.matches(host)
+    }
+
+    pub fn holds<'a>(&self, module: &str, hosts: impl Iterator<Item = Candidate<'a>>) -> bool {
+        hosts.filter(|host| self.covers(module, *host)).nth(self.rule.min_hosts as usize - 1).is_some()
     }
 }
 

@@ -51,8 +51,8 @@ impl AuditSearch {
 fn read(row: &Row) -> Result<ChainedEntry> {
     Ok(ChainedEntry {
         seq: row.get(0)?,
-        id: row.get(1)?,
-        entry: row.get(2)?,
+        id: row.lossy_text(1)?,
+        entry: row.lossy_text(2)?,
         hash: row.get(3)?,
         signature: row.get(4)?,
         mac: row.get(5)?,
@@ -64,7 +64,8 @@ impl Reader {
     pub async fn pending_audit(&mut self, limit: usize) -> Result<Vec<(i64, PendingEntry)>> {
         let query =
             query!("SELECT arrival, entry, mac FROM audit_pending ORDER BY arrival LIMIT ?", limit as i64);
-        self.all(query, |row| Ok((row.get(0)?, PendingEntry { entry: row.get(1)?, mac: row.get(2)? }))).await
+        self.all(query, |row| Ok((row.get(0)?, PendingEntry { entry: row.lossy_text(1)?, mac: row.get(2)? })))
+            .await
     }
 
     /// Those of the ids that are in the chain.

@@ -2,8 +2,10 @@
 
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use ring::hmac;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::pool::{PoolConnection, PoolOptions};
 use sqlx::postgres::PgConnectOptions;
@@ -32,7 +34,7 @@ pub enum Location {
 }
 
 #[derive(Clone)]
-pub struct Store(Pools);
+pub struct Store(Pools, Arc<hmac::Key>);
 
 #[derive(Clone)]
 enum Pools {
@@ -41,7 +43,7 @@ enum Pools {
 }
 
 /// A connection. Every read is a method of it, and sees all that was committed before the read.
-pub struct Reader(pub(crate) Connection);
+pub struct Reader(pub(crate) Connection, pub(crate) Arc<hmac::Key>);
 
 pub(crate) enum Connection {
     Sqlite(PoolConnection<Sqlite>),
@@ -63,6 +65,15 @@ fn migrator(dialect: usize) -> Migrator {
 impl Store {
     /// Creates the tables, or brings them up to date.
     pub async fn open(location: &Location) -> Result<Self> {
+        Ok(Self(Self::connect(location).await?, hmac::Key::new(hmac::HMAC_SHA256, &[]).into()))
+    }
+
+    /// The same database, with its documents signed and checked by this secret.
+    pub fn keyed(&self, secret: &[u8]) -> Self {
+        Self(self.0.clone(), hmac::Key::new(hmac::HMAC_SHA256, secret).into())
+    }
+
+    async fn connect(location: &Location) -> Result<Pools> {
         match location {
             Location::Sqlite(path) => {
                 let options = SqliteConnectOptions::new()
@@ -81,10 +92,10 @@ impl Store {
                 // SQLite has one writer at a time, and a queue in the process is fairer than its busy loop.
                 let writer = pool(1).idle_timeout(None).connect_with(options.clone()).await?;
                 migrator(0).run(&writer).await.map_err(StoreError::Migration)?;
-                Ok(Self(Pools::Sqlite {
+                Ok(Pools::Sqlite {
                     writer,
                     readers: pool(4).connect_lazy_with(options.pragma("query_only", "on")),
-                }))
+                })
             }
             Location::Postgres(url) => {
                 let options = url
@@ -102,25 +113,27 @@ impl Store {
                         let limit = sqlx::query("SET idle_in_transaction_session_timeout = '30s'");
                         Box::pin(async move { limit.execute(connection).await.map(drop) })
                     });
-                Ok(Self(Pools::Postgres(pool.connect_with(options).await?)))
+                Ok(Pools::Postgres(pool.connect_with(options).await?))
             }
         }
     }
 
     pub async fn read(&self) -> Result<Reader> {
-        Ok(Reader(match &self.0 {
+        let connection = match &self.0 {
             Pools::Sqlite { readers, .. } => Connection::Sqlite(readers.acquire().await?),
             Pools::Postgres(pool) => Connection::Postgres(pool.acquire().await?),
-        }))
+        };
+        Ok(Reader(connection, self.1.clone()))
     }
 
     pub async fn begin(&self) -> Result<Transaction> {
-        Ok(Transaction(Reader(match &self.0 {
+        let connection = match &self.0 {
             Pools::Sqlite { writer, .. } => {
                 Connection::SqliteTransaction(writer.begin_with("BEGIN IMMEDIATE").await?)
             }
             Pools::Postgres(pool) => Connection::PostgresTransaction(pool.begin().await?),
-        })))
+        };
+        Ok(Transaction(Reader(connection, self.1.clone())))
     }
 }
 

@@ -1,14 +1,16 @@
 //! The small collections, which are read whole or by id: users, tokens, grants and the like.
+//! Each row is signed, so that someone who can only write to the database cannot give themselves access.
 
 use std::collections::BTreeSet;
 
 use drover_model::access::{ApprovalRule, Grant, Role, Token, User};
 use drover_model::hosts::JoinToken;
 use drover_model::system::{Settings, Webhook};
+use ring::hmac;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::sql::{json, query};
+use crate::sql::{Query, query};
 use crate::{Reader, Result, Transaction};
 
 pub trait Document: Serialize + DeserializeOwned + Send + Sync {
@@ -44,7 +46,7 @@ documents! {
     WebhookRecord, "webhooks", |record| &record.webhook.id;
 }
 
-/// The CA and the signing keys, encrypted under the key file.
+/// The CA and the signing keys, encrypted under the key file. Read before the store is keyed.
 #[derive(Serialize, Deserialize)]
 pub struct SealedKeys {
     pub sealed: String,
@@ -83,14 +85,34 @@ pub struct WebhookRecord {
     pub sealed: String,
 }
 
+fn signed_text<D: Document>(id: &str, document: &str) -> String {
+    format!("{}\0{id}\0{document}", D::TABLE)
+}
+
 impl Reader {
+    async fn genuine<D: Document>(&mut self, condition: Query) -> Result<Vec<D>> {
+        let (select, key) = (query!(format!("SELECT id, document, mac FROM {}", D::TABLE)), self.1.clone());
+        let rows = self.all(select.then(condition), |row| {
+            let id: &str = row.get(0)?;
+            if hmac::verify(&key, signed_text::<D>(id, &row.lossy_text(1)?).as_bytes(), row.get(2)?).is_err()
+            {
+                tracing::error!(
+                    "ignoring the row {id:?} of `{}`: this scheduler's key did not write it",
+                    D::TABLE
+                );
+                return Ok(None);
+            }
+            row.json(1).map(Some)
+        });
+        Ok(rows.await?.into_iter().flatten().collect())
+    }
+
     pub async fn documents<D: Document>(&mut self) -> Result<Vec<D>> {
-        self.all(query!(format!("SELECT document FROM {} ORDER BY id", D::TABLE)), |row| row.json(0)).await
+        self.genuine(query!("ORDER BY id")).await
     }
 
     pub async fn document<D: Document>(&mut self, id: &str) -> Result<Option<D>> {
-        self.first(query!(format!("SELECT document FROM {} WHERE id = ?", D::TABLE), id), |row| row.json(0))
-            .await
+        Ok(self.genuine(query!("WHERE id = ?", id)).await?.pop())
     }
 
     pub async fn directory_version(&mut self) -> Result<i64> {
@@ -101,10 +123,12 @@ impl Reader {
 impl Transaction {
     pub async fn put<D: Document>(&mut self, document: &D) -> Result<()> {
         let upsert = format!(
-            "INSERT INTO {} VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET document = excluded.document",
+            "INSERT INTO {} VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET document = excluded.document, mac = excluded.mac",
             D::TABLE
         );
-        self.execute(query!(upsert, document.id(), json(document))).await.map(drop)
+        let text = serde_json::to_string(document).expect("stored types have text keys");
+        let mac = hmac::sign(&self.1, signed_text::<D>(document.id(), &text).as_bytes());
+        self.execute(query!(upsert, document.id(), text, mac.as_ref())).await.map(drop)
     }
 
     pub async fn delete<D: Document>(&mut self, document: &D) -> Result<()> {

@@ -20,7 +20,6 @@ pub struct Owner {
     pub user_id: String,
     /// The API token that started it. A session's end, or a token's expiry, does not stop work.
     pub token_id: Option<String>,
-    pub token_expires_at: Option<Timestamp>,
     pub scope: Option<Scope>,
     /// The ids of the users who may have held that token or session.
     pub holders: BTreeSet<String>,
@@ -103,6 +102,10 @@ impl Reader {
             read,
         )
         .await
+    }
+
+    pub async fn open_owners(&mut self) -> Result<Vec<Owner>> {
+        Ok(self.open_jobs().await?.iter().map(|job| job.record.owner.clone()).collect())
     }
 
     /// Newest first.

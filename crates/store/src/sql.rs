@@ -207,6 +207,14 @@ impl Row {
         }?)
     }
 
+    /// SQLite lets anyone who edits its file store text that is not UTF-8.
+    pub fn lossy_text(&self, column: usize) -> Result<String> {
+        Ok(match self {
+            Self::Sqlite(row) => String::from_utf8_lossy(row.try_get_unchecked(column)?).into_owned(),
+            Self::Postgres(row) => row.try_get(column)?,
+        })
+    }
+
     pub fn json<T: DeserializeOwned>(&self, column: usize) -> Result<T> {
         serde_json::from_str(self.get(column)?).map_err(|error| StoreError::Record(error.to_string()))
     }

@@ -72,6 +72,15 @@ on_both! {
         assert_eq!(tx.documents::<Role>().await.unwrap(), []);
     }
 
+    async fn a_document_of_another_key_is_ignored(store) {
+        let mut tx = store.keyed(b"one").begin().await.unwrap();
+        tx.put(&Role::default()).await.unwrap();
+        tx.commit().await.unwrap();
+        for (key, count) in [(b"one", 1), (b"two", 0)] {
+            assert_eq!(store.keyed(key).read().await.unwrap().documents::<Role>().await.unwrap().len(), count);
+        }
+    }
+
     async fn a_name_is_taken_until_its_host_is_removed(store) {
         let host = |id: &str, name: &str| HostRecord { id: id.into(), name: name.into(), public_key: id.into(), ..Default::default() };
         let contact = Contact { journal_seq: 5, ..Default::default() };

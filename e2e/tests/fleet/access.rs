@@ -90,7 +90,7 @@ fn limits_hold_for_reading(on_postgres: bool) {
     ann.get("//metrics").refused(403, "no limits");
     ann.post("/audit/verify", NONE).refused(403, "no limits");
     assert_eq!((ann.list("/jobs?host=h2"), ann.list("/audit?host=h2")), (vec![], vec![]));
-    let everything = "{ hosts { nodes { name jobs { nodes { target executions { nodes { stdout job { target } hostDetails { name } } } } } } } audit { nodes { host details job { target } } } }";
+    let everything = "{ hosts(first: 9) { nodes { name jobs(first: 9) { nodes { target executions(first: 9) { nodes { stdout job { target } hostDetails { name } } } } } } } audit { nodes { host details job { target } } } }";
     let seen = [
         json!([
             ann.list("/hosts"),

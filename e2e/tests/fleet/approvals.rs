@@ -99,3 +99,13 @@ fn a_job_that_was_changed_in_the_database_cannot_be_approved() {
     fleet.postgres.as_ref().unwrap().execute("UPDATE jobs SET params = replace(params, 'evil', 'kind')");
     approve(&person(&fleet, "bob"), &job).refused(409, "not the one");
 }
+
+#[test]
+fn a_later_batch_does_not_run_where_a_rule_has_come_to_hold() {
+    let fleet = Fleet::of(2);
+    fleet.cli(&["approval-rule", "set", "prod", "--hosts", "env=prod"]).ok();
+    let job = fleet.api.start("*", &fleet.here(&gate("go")), json!({"batch": "1"}));
+    fleet.cli(&["host", "label", "h2", "env=prod"]).ok();
+    open(&fleet, "go");
+    fleet.await_states(&job, "succeeded skipped");
+}

@@ -180,6 +180,9 @@ fn an_export_is_proved_with_the_public_key_alone() {
     assert_eq!(verify_offline(&fleet, &edited(&|lines| _ = lines.remove(4)), &[]), 5);
     assert_eq!(verify_offline(&fleet, &edited(&|lines| _ = lines.remove(0)), &[]), 1);
     assert_eq!(verify_offline(&fleet, &edited(&|lines| lines.swap(2, 3)), &[]), 3);
+    assert_eq!(verify_offline(&fleet, &edited(&|lines| lines.swap(0, 1)), &[]), 1);
+    let twice = |lines: &mut Vec<String>| lines[3] = lines[3].replacen('{', r#"{"actor":"other","#, 1);
+    assert_eq!(verify_offline(&fleet, &edited(&twice), &[]), 4);
     assert_eq!(verify_offline(&fleet, "", &[]), 1);
     let cut = edited(&|lines| lines.truncate(8));
     assert_eq!(
@@ -227,4 +230,49 @@ fn the_chain_still_verifies_after_pruning() {
     assert_eq!(verify_offline(&fleet, &export, &[]), "ok");
     let (first, rest) = export.split_once('\n').unwrap();
     assert_eq!(verify_offline(&fleet, rest, &[]), serde_json::from_str::<Value>(first).unwrap()["seq"]);
+}
+
+#[test]
+fn refusals_are_found_by_host_and_hold_no_password() {
+    let fleet = Fleet::of(2);
+    let deep = format!(r#"{{"target": {}1{}}}"#, "[".repeat(125), "]".repeat(125));
+    assert_eq!(fleet.api.try_send("POST", "/jobs", &deep).unwrap().status, 400);
+    fleet.api.post("/users", json!({"name": "a", "pasword": "hunter2"})).refused(400, "pasword");
+    fleet.api.post("/users", json!({"name": "a", "password": 31415926535u64})).refused(400, "password");
+    fleet.user("ann", &[]).post("/jobs", Api::shell("h1,h2", "true", NONE)).refused(403, "run");
+    fleet.api.run("*", "true", NONE);
+    assert_eq!(column(&fleet.api.list("/audit?host=h2&action=job.create"), "outcome"), "ok refused");
+    assert_eq!(fleet.api.list("/audit?outcome=refused&text=invalid").len(), 3);
+    let log = fleet.api.get("/audit/export").text();
+    assert!(!log.contains("hunter2") && !log.contains("31415926535"));
+}
+
+#[test]
+fn a_writer_to_the_database_gains_no_access_and_prunes_no_entries() {
+    let mut fleet = Fleet::start(Setup { on_postgres: true, ..Setup::default() });
+    let ann = fleet.user("ann", &[json!({"role": "viewer"})]);
+    fleet.cli(&["retention", "--audit", "777s"]).ok();
+    fleet.postgres.as_ref().unwrap().execute(
+        "UPDATE grants SET document = replace(document, 'viewer', 'admin');
+         UPDATE settings SET document = replace(document, ':777', ':1')",
+    );
+    fleet.restart();
+    ann.with_header("x-new", "connection").get("/users").refused(403, "permission");
+    assert_eq!(fleet.api.get("/settings").ok()["audit_retention_s"], 0);
+}
+
+#[test]
+fn an_auditor_of_one_host_does_not_read_an_earlier_host_of_its_name() {
+    let mut fleet = Fleet::of(1);
+    fleet.api.run("h1", "echo earlier", NONE);
+    fleet.cli(&["host", "rm", "h1"]).ok();
+    fleet.cli(&["retention", "--jobs", "1s"]).ok();
+    eventually("the job is pruned", || fleet.api.list("/jobs").is_empty());
+    fleet.agents.clear();
+    std::fs::remove_dir_all(fleet.path("h1")).unwrap();
+    fleet.add(&["h1"], &[]);
+    fleet.cli(&["host", "label", "h1", "team=b"]).ok();
+    let ann = fleet.user("ann", &[json!({"role": "auditor", "hosts": "team=b"})]);
+    eventually("the earlier host is forgotten", || !ann.list("/audit").is_empty());
+    assert_eq!(column(&ann.list("/audit"), "action"), "host.label host.enrol");
 }

@@ -151,10 +151,10 @@ fn by_rest(api: &Api, route: &Route, arguments: &Value) -> String {
             format!("{path}{name}={value}")
         };
     }
-    if route.path == "/events" && api.events(&path).next().is_some_and(|event| event["kind"] == "resync") {
-        return "ok".into();
-    }
-    let reply = api.send(&route.method, &path, arguments["input"].clone());
+    let reply = match route.path.as_str() {
+        "/events" => api.head_of_stream(&path),
+        _ => api.send(&route.method, &path, arguments["input"].clone()),
+    };
     if reply.status < 300 { "ok".into() } else { reply.json()["code"].as_str().unwrap().into() }
 }
 

@@ -22,7 +22,9 @@ const MAX_ROWS: u32 = 1000;
 
 /// Each stream has its own signal, so that one host's output repaints nothing else.
 #[derive(Clone, Copy)]
-struct Outputs(StoredValue<HashMap<(String, Stream), ArcRwSignal<Vec<u8>>>>);
+struct Outputs(StoredValue<HashMap<(String, Stream), Bytes>>);
+
+type Bytes = ArcRwSignal<Vec<u8>>;
 
 impl Outputs {
     fn of(self, host: &str, stream: Stream) -> ArcRwSignal<Vec<u8>> {

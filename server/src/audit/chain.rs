@@ -1,6 +1,7 @@
 //! Numbers and chains the entries that transactions have left, a batch at a time, and signs each batch's last.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::audit::Checkpoint;
@@ -10,7 +11,7 @@ use drover_store::Store;
 use drover_store::audit::{AuditSearch, ChainedEntry, PendingEntry};
 use ring::{digest, hmac};
 use serde_json::json;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, RwLock};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::anonymous::Refusals;
@@ -20,6 +21,7 @@ use crate::caller::{Caller, Origin};
 use crate::keys::{Keys, sha256};
 
 pub const PRUNE: &str = "audit.prune";
+const FORGERY: &str = "audit.forgery";
 pub const FIRST_HASH: [u8; 32] = [0; 32];
 /// Small, because commands wait for the database while a batch is written.
 const BATCH_ENTRIES: usize = 256;
@@ -46,6 +48,8 @@ pub struct AuditLog {
     /// The last entry. Kept here, so that a tail cut from the database leaves a gap rather than being written over.
     head: Mutex<ChainedEntry>,
     has_pending: Notify,
+    /// Held by each walk of the chain, so that pruning takes nothing from under it.
+    pub(super) walks: Arc<RwLock<()>>,
     refusals: parking_lot::Mutex<Refusals>,
 }
 
@@ -58,7 +62,12 @@ impl AuditLog {
             .await?
             .pop();
         let head = last.unwrap_or(ChainedEntry { hash: FIRST_HASH.into(), ..ChainedEntry::default() });
-        Ok(Self { head: head.into(), has_pending: Notify::new(), refusals: Default::default() })
+        Ok(Self {
+            head: head.into(),
+            has_pending: Notify::new(),
+            walks: Arc::default(),
+            refusals: Default::default(),
+        })
     }
 
     pub fn wake(&self) {
@@ -69,15 +78,19 @@ impl AuditLog {
         self.refusals.lock().count(action, origin, name, why);
     }
 
-    /// Brings all that has happened into the chain, so that a reader sees it. If the database takes no
-    /// writes, what is chained can still be read.
-    pub async fn catch_up(&self, app: &App) {
+    /// Brings all that has happened into the chain, so that a reader sees it.
+    pub async fn catch_up(&self, app: &App) -> Result<()> {
         let app = app.clone();
         // Spawned, since a caller that goes away must not leave the head behind the database.
         let caught_up = tokio::spawn(async move {
             app.audit.record_refusals(&app).await.and(app.audit.chain_pending(&app).await)
         });
-        if let Ok(Err(error)) = caught_up.await {
+        caught_up.await.map_err(|error| Error::internal(error.to_string()))?
+    }
+
+    /// For when a database that takes no writes should still be read.
+    pub async fn try_catch_up(&self, app: &App) {
+        if let Err(error) = self.catch_up(app).await {
             tracing::warn!("cannot bring the audit chain up to date: {error}");
         }
     }
@@ -129,10 +142,8 @@ impl AuditLog {
             let is_ours = hmac::verify(&app.keys.audit_mac, &row_text(&newer), &newer.mac).is_ok();
             *head = ChainedEntry { hash: if is_ours { newer.hash } else { head.hash.clone() }, ..newer };
         }
-        let mut entries = pending
-            .into_iter()
-            .map(|pending| Unchained::check(&app.keys, pending))
-            .collect::<Result<Vec<_>>>()?;
+        let mut entries =
+            pending.into_iter().map(|pending| Unchained::check(&app.keys, pending)).collect::<Vec<_>>();
         let mut ids: HashSet<String> = reader
             .chained_ids(&entries.iter().map(|entry| &*entry.id).collect::<Vec<_>>())
             .await?
@@ -140,7 +151,7 @@ impl AuditLog {
             .collect();
         drop(reader);
         for replayed in entries.iter_mut().filter(|entry| !ids.insert(entry.id.clone())) {
-            *replayed = Unchained::forgery(&app.keys, &replayed.entry)?;
+            *replayed = Unchained::stand_in(&app.keys, FORGERY, &replayed.entry);
         }
 
         let (mut last, last_seq) = (
@@ -174,6 +185,7 @@ impl AuditLog {
     /// Deletes the entries from before `cutoff`. The entry that says so names where the chain now starts.
     pub async fn prune(&self, app: &App, cutoff: Timestamp) -> Result<()> {
         loop {
+            let Ok(_no_walks) = self.walks.try_write() else { return Ok(()) };
             let last_seq = self.head.lock().await.seq;
             let oldest = app
                 .store
@@ -204,25 +216,24 @@ struct Unchained {
 }
 
 impl Unchained {
-    fn check(keys: &Keys, PendingEntry { entry, mac }: PendingEntry) -> Result<Self> {
+    /// Never fails, or one bad row would hold up the chain for good.
+    fn check(keys: &Keys, PendingEntry { entry, mac }: PendingEntry) -> Self {
         if hmac::verify(&keys.audit_mac, entry.as_bytes(), &mac).is_err() {
-            return Self::forgery(keys, &entry);
+            return Self::stand_in(keys, FORGERY, &entry);
         }
-        let (id, indexing) =
-            search::index(&entry).ok_or_else(|| Error::internal("an audit entry cannot be read"))?;
-        Ok(Self { id, entry, indexing })
+        match search::index(&entry) {
+            Some((id, indexing)) => Self { id, entry, indexing },
+            None => Self::stand_in(keys, "audit.unreadable", &entry),
+        }
     }
 
-    /// What enters the chain in place of a row that this scheduler did not write.
-    fn forgery(keys: &Keys, found: &str) -> Result<Self> {
+    /// What enters the chain in place of a row that cannot.
+    fn stand_in(keys: &Keys, action: &str, found: &str) -> Self {
         tracing::error!(
-            "an audit entry was forged, edited or replayed in the database before it was chained"
+            "an audit entry in the database cannot be chained as it is; see the entry `{action}`"
         );
         let details = json!({"found": shorten(found, 4000), "found_sha256": sha256(found)});
-        Self::check(
-            keys,
-            Caller::system().entry("audit.forgery").refused().details(details).into_pending(keys),
-        )
+        Self::check(keys, Caller::system().entry(action).refused().details(details).into_pending(keys))
     }
 }
 

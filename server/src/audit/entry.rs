@@ -12,9 +12,21 @@ use crate::caller::Origin;
 use crate::keys::Keys;
 
 const REMOVED: &str = "[removed]";
-/// A field whose name ends so, in any letter case, holds a secret.
-const SECRET_NAMES: [&str; 8] =
-    ["password", "passwd", "passphrase", "secret", "token", "api_key", "apikey", "private_key"];
+/// A field holds a secret if its name has one of these in it, or one of the next as a whole word.
+const SECRET_STEMS: [&str; 9] = [
+    "passw",
+    "passphrase",
+    "secret",
+    "token",
+    "credential",
+    "api_key",
+    "apikey",
+    "private_key",
+    "access_key",
+];
+const SECRET_WORDS: [&str; 3] = ["pass", "pwd", "pw"];
+/// A field whose name ends so only tells about a secret.
+const HARMLESS_ENDINGS: [&str; 4] = ["_id", "_by", "_file", "_path"];
 /// How Drover's own tokens start.
 const SECRET_PREFIXES: [&str; 2] = ["drv_", "drj_"];
 const SHORTEST_TOKEN: usize = 40;
@@ -108,14 +120,19 @@ impl Entry {
     }
 }
 
+fn names_secret(name: &str) -> bool {
+    (SECRET_STEMS.iter().any(|stem| name.contains(stem))
+        || name.split(['_', '-']).any(|word| SECRET_WORDS.contains(&word)))
+        && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
 fn remove_secrets(value: &mut Value) {
     match value {
         Value::String(text) => remove_tokens(text),
         Value::Array(items) => items.iter_mut().for_each(remove_secrets),
         Value::Object(fields) => {
             for (name, value) in fields {
-                let name = name.to_lowercase();
-                if value.is_string() && SECRET_NAMES.iter().any(|secret| name.ends_with(secret)) {
+                if (value.is_string() || value.is_number()) && names_secret(&name.to_lowercase()) {
                     *value = REMOVED.into();
                 }
                 remove_secrets(value);
@@ -162,5 +179,9 @@ mod tests {
             details,
             json!({"params": {"DB_Password": REMOVED, "command": "modprobe drv_usb; T=[removed] go"}, "token_id": "t"})
         );
+        assert!(
+            ["aws_secret_access_key", "secret_key", "db_pass", "pgpassword"].into_iter().all(names_secret)
+        );
+        assert!(!["passes", "bypass", "key", "token_file"].into_iter().any(names_secret));
     }
 }

@@ -1,6 +1,6 @@
 //! Finding entries. Every filter becomes terms of one index, so any mix of them is a single look-up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::audit::{AuditEntry, AuditFilter};
 use drover_model::{Error, Result, Timestamp};
@@ -61,6 +61,7 @@ pub fn index(entry: &str) -> Option<(String, Indexing)> {
         .for_each(|field| add_words_within(&entry[field], &mut terms));
     let facets = [('u', "actor"), ('h', "host"), ('o', "outcome"), ('j', "job_id"), ('a', "action")];
     terms.extend(facets.iter().filter_map(|(letter, field)| Some(facet(*letter, entry[field].as_str()?))));
+    terms.extend(listed_hosts(&entry["details"]).map(|host| facet('h', host)));
     terms.insert(facet('a', entry["action"].as_str()?.split('.').next()?));
     let at: Timestamp = entry["at"].as_str()?.parse().ok()?;
     Some((entry["id"].as_str()?.into(), Indexing { at, terms: terms.into_iter().collect() }))
@@ -79,11 +80,19 @@ pub fn parse(row: &ChainedEntry) -> Result<AuditEntry> {
     })
 }
 
+/// The names, in lower case, of the hosts whose entries may be read, each with the time that it enrolled.
+pub type PermittedHosts = BTreeMap<String, Timestamp>;
+
+/// The hosts of an entry that is about several.
+fn listed_hosts(details: &Value) -> impl Iterator<Item = &str> {
+    details["hosts"].as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
 /// A search that is under way.
 pub struct Search {
     filter: AuditFilter,
-    /// In lower case. `None` is no limit.
-    permitted_hosts: Option<BTreeSet<String>>,
+    /// `None` is no limit.
+    permitted_hosts: Option<PermittedHosts>,
     remaining: AuditSearch,
 }
 
@@ -92,7 +101,7 @@ impl Search {
     pub async fn new(
         app: &Parts,
         filter: &AuditFilter,
-        permitted_hosts: Option<BTreeSet<String>>,
+        permitted_hosts: Option<PermittedHosts>,
         is_newest_first: bool,
         cursor: Option<i64>,
     ) -> Result<Self> {
@@ -116,7 +125,7 @@ impl Search {
         // The term of no host stands in for an empty list, which would mean no limit.
         let any_of = permitted_hosts
             .iter()
-            .flat_map(|hosts| hosts.iter().map(String::as_str).chain([""]))
+            .flat_map(|hosts| hosts.keys().map(String::as_str).chain([""]))
             .map(|host| facet('h', host))
             .collect();
         let (mut first, mut last) = match (filter.since, filter.until) {
@@ -142,7 +151,8 @@ impl Search {
         };
         let AuditFilter { actor, host, action, outcome, job_id, since, until, after_seq, .. } = &self.filter;
         is(actor, Some(&entry.actor))
-            && is(host, entry.host.as_deref())
+            && (is(host, entry.host.as_deref())
+                || listed_hosts(&entry.details).any(|listed| is(host, Some(listed))))
             && is(outcome, Some(&entry.outcome))
             && is(job_id, entry.job_id.as_deref())
             && (is(action, Some(&entry.action)) || is(action, entry.action.split('.').next()))
@@ -150,7 +160,9 @@ impl Search {
             && since.is_none_or(|since| entry.at >= since)
             && until.is_none_or(|until| entry.at < until)
             && self.permitted_hosts.as_ref().is_none_or(|hosts| {
-                entry.host.as_ref().is_some_and(|host| hosts.contains(&host.to_lowercase()))
+                entry.host.as_ref().is_some_and(|host| {
+                    hosts.get(&host.to_lowercase()).is_some_and(|since| entry.at >= *since)
+                })
             })
     }
 

@@ -72,6 +72,8 @@ impl Verifier {
     fn follow(&mut self, row: &ChainedEntry) -> Result<(), Fault> {
         if self.first_seq.is_none() && row.seq > 1 {
             (self.unanchored, self.vouched_seq) = (Some(row.clone()), row.seq - 1);
+        } else if self.unanchored.as_ref().is_some_and(|first| row.seq < first.seq) {
+            return fault(row.seq, "was moved: later entries stand before it");
         } else if row.seq != self.last.0 + 1 {
             return fault(
                 self.last.0 + 1,
@@ -113,6 +115,10 @@ impl Verifier {
     fn take_exported(&mut self, line: &[u8]) -> Result<(), Fault> {
         let Some(row) = parse_line(line) else { return fault(self.last.0 + 1, "cannot be read") };
         self.follow(&row)?;
+        // Or a repeated key could show other readers what the hash does not cover.
+        if search::line(&row).as_bytes() != line {
+            return fault(row.seq, "was edited or reformatted: it is not the line that was exported");
+        }
         if let Some(signature) = &row.signature {
             if self.key.verify(checkpoint_text(row.seq, &row.hash).as_bytes(), signature).is_err() {
                 return fault(
@@ -160,6 +166,7 @@ impl Verifier {
             last_seq: first_seq.and(Some(last_seq)),
             bad_seq,
             problem,
+            seal: None,
         }
     }
 }
@@ -197,10 +204,12 @@ pub struct Walk {
     verifier: Verifier,
     remaining: AuditSearch,
     outcome: Result<(), Fault>,
+    _no_pruning: tokio::sync::OwnedRwLockReadGuard<()>,
 }
 
 impl Walk {
     pub async fn new(app: &App, kept: Option<&Checkpoint>) -> Result<Self> {
+        let _no_pruning = app.audit.walks.clone().read_owned().await;
         let head = app.audit.checkpoint().await;
         let mut verifier = Verifier::new(app.keys.audit_signer.public_key().as_ref(), kept)?;
         verifier.checkpoints.push((head.seq, hex::decode(&head.hash).unwrap_or_default()));
@@ -210,6 +219,7 @@ impl Walk {
             verifier,
             remaining: AuditSearch { seqs: i64::MIN..=head.seq, ..AuditSearch::oldest_from(1) },
             outcome: Ok(()),
+            _no_pruning,
         })
     }
 
@@ -301,6 +311,7 @@ pub fn verify_export(
         ok: problem.is_none(),
         entries,
         problem: problem.map(Into::into),
+        seal: problem.is_none().then(|| serde_json::json!(seal.statement)),
         ..Verification::default()
     })
 }

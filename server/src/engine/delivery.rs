@@ -3,7 +3,7 @@
 use drover_model::access::Permission;
 use drover_model::jobs::{DEFAULT_TIMEOUT_S, ExecutionState, JobState};
 use drover_model::names::shorten;
-use drover_model::rights::Work;
+use drover_model::rights::{Rule, Work};
 use drover_model::system::{Event, EventKind};
 use drover_schema::{Captured, Ending, Instruct, Progress, Reinstruct};
 use drover_store::executions::{ExecutionRow, StreamSizes};
@@ -70,6 +70,21 @@ impl Turn<'_> {
             Work { host: host.candidate(), module: &spec.module, run_as: execution.status.user.as_deref() },
         ) {
             return self.give_up(key, Skipped, "the job's owner may no longer run this here");
+        }
+        let approved = status.approval.as_ref().map_or(&[][..], |approval| &approval.rules);
+        let hosts = || {
+            job.executions.iter().filter_map(|other| Some(self.hosts.by_id.get(&other.host_id)?.candidate()))
+        };
+        if let Some(Rule { rule, .. }) = self.directory.rules.iter().find(|rule| {
+            !approved.contains(&rule.rule.name)
+                && rule.covers(&spec.module, host.candidate())
+                && rule.holds(&spec.module, hosts())
+        }) {
+            return self.give_up(
+                key,
+                Skipped,
+                &format!("the approval rule `{}` has come to cover this", rule.name),
+            );
         }
         let instruct = Instruct {
             instruct: Some(spec.module.clone()),

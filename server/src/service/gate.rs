@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use drover_model::names::{self, shorten};
-use drover_model::{Error, ErrorKind, Method, Operation, Result, Route};
+use drover_model::{Error, Method, Operation, Result, Route};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
@@ -14,10 +14,11 @@ use parking_lot::Mutex;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use super::passwords::Attempts;
+use super::refusals;
 use super::sso::ProviderCache;
 use crate::app::App;
 use crate::caller::Caller;
@@ -187,7 +188,7 @@ impl Endpoint {
                 Err(error) => Err(error.clone()),
             };
             if let Err(error) = &outcome {
-                self.note_failure(&app, &caller, arguments.unwrap_or_default(), error).await;
+                refusals::note(&app, self, &caller, arguments.unwrap_or_default(), error).await;
             }
             let label = outcome.as_ref().map_or_else(|error| error.kind.as_str(), |_| "ok");
             app.metrics
@@ -206,66 +207,10 @@ impl Endpoint {
     }
 
     async fn run(&self, app: &App, caller: &Caller, arguments: &Value) -> Result<Answer> {
-        if !self.is_public {
-            caller.identity()?;
-        }
+        // Its body may have taken long to arrive, or its connection may be old.
+        let caller = if self.is_public { caller.clone() } else { caller.refreshed(&app.directory())? };
         names::text("the reason", caller.origin.reason.as_deref())?;
-        (self.handler)(app.clone(), caller.clone(), arguments).await
-    }
-
-    async fn note_failure(&self, app: &App, caller: &Caller, mut arguments: Value, error: &Error) {
-        match error.kind {
-            ErrorKind::Internal => return tracing::error!("{} failed: {error}", self.route.name),
-            ErrorKind::Unavailable => return,
-            // A mistyped search is no refusal. `NotFound` is, since that is how a hidden thing answers.
-            ErrorKind::Invalid if !self.is_change() => return,
-            _ => {}
-        }
-        if caller.identity().is_err() || self.is_public {
-            // A name that is no user's may be a password, typed into the wrong box.
-            let name =
-                arguments["input"]["name"].as_str().filter(|name| app.directory().find(name).is_some());
-            let why = if error.kind == ErrorKind::Invalid { "a malformed request" } else { &error.message };
-            return app.audit.count_refusal(self.route.action, &caller.origin, name, why);
-        }
-        abridge(&mut arguments, &mut 200);
-        let mut entry = caller
-            .entry(self.route.action)
-            .refused()
-            .reason(caller.origin.reason.as_deref().map(|reason| shorten(reason, 1000)));
-        entry = entry.reason(arguments["input"]["reason"].as_str().map(Into::into));
-        if let Some(id) = arguments["id"].as_str().filter(|_| self.route.path.starts_with("/jobs/")) {
-            entry = entry.job(id);
-        }
-        if let Some(name) =
-            arguments[if self.route.path.starts_with("/hosts/") { "name" } else { "host" }].as_str()
-        {
-            entry = entry.host(name);
-        }
-        if let Err(failure) = app
-            .record(entry.details(json!({"why": error.message, "code": error.kind, "request": arguments})))
-            .await
-        {
-            tracing::warn!("cannot record that {} was refused {}: {failure}", caller.name, self.route.action);
-        }
-    }
-}
-
-/// Cuts a refused request down to what is worth keeping. `budget` is how many more values may stay.
-fn abridge(value: &mut Value, budget: &mut usize) {
-    let mut has_room = |value: &mut Value| {
-        *budget = budget.saturating_sub(1);
-        let has_room = *budget > 0;
-        has_room.then(|| abridge(value, budget)).is_some()
-    };
-    match value {
-        Value::String(text) => *text = shorten(text, 2000),
-        Value::Array(items) => items.retain_mut(has_room),
-        // A webhook's URL is often a secret.
-        Value::Object(fields) => {
-            fields.retain(|name, value| name.len() < 256 && name != "url" && has_room(value))
-        }
-        _ => {}
+        (self.handler)(app.clone(), caller, arguments).await
     }
 }
 

@@ -6,7 +6,7 @@ use drover_model::access::Permission;
 use drover_model::jobs::{
     Counts, DEFAULT_TIMEOUT_S, Execution, GetJob, Job, ListExecutions, ListJobs, gap_marker,
 };
-use drover_model::{Error, Page, Result, page_size};
+use drover_model::{Error, ErrorKind, Page, Result, page_size};
 use drover_store::Reader;
 use drover_store::executions::{ExecutionFilter, ExecutionRow, StreamSizes};
 use drover_store::jobs::{JobFilter, JobRow};
@@ -37,6 +37,17 @@ impl Wait {
         }
         let _ = tokio::time::timeout(self.0, ending.happened()).await;
         caller.refreshed(&app.directory())
+    }
+}
+
+/// An error in showing work that was started. It must not read, or be logged, as a refusal to start it.
+pub fn after_start(noun: &str, id: &str, error: Error) -> Error {
+    let message = format!("{noun} {id} was started, but it cannot be shown: {error}");
+    match error.kind {
+        ErrorKind::Unauthenticated | ErrorKind::Forbidden | ErrorKind::NotFound => {
+            Error::unauthenticated(message)
+        }
+        kind => Error { kind, message },
     }
 }
 

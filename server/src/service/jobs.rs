@@ -223,8 +223,9 @@ async fn start(
     let ending = app.events.ending_of(&id);
     app.engine.ask(Request::Submit(Submission { job, executions, entry }.into())).await?;
     drop(turn);
-    let caller = wait.for_ending(app, caller, ending).await?;
-    job_views::view(app, &caller, &id, false).await
+    let viewing =
+        async { job_views::view(app, &wait.for_ending(app, caller, ending).await?, &id, false).await };
+    viewing.await.map_err(|error| job_views::after_start("job", &id, error))
 }
 
 /// Puts all that the job will do into the entry.

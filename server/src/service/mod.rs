@@ -13,6 +13,7 @@ mod jobs;
 mod join_tokens;
 mod output;
 pub mod passwords;
+mod refusals;
 pub mod sessions;
 pub mod sso;
 pub mod system;

@@ -107,7 +107,7 @@ async fn call(
     if let Some((name, value)) = fixed {
         arguments[name] = value;
     }
-    let mut caller = session.caller.refreshed(&session.app.directory())?;
+    let mut caller = session.caller.clone();
     caller.origin.reason = context.args.get("reason").and_then(|reason| reason.string().ok().map(Into::into));
     endpoint.call(session.app.clone(), caller, Ok(arguments)).await
 }
