@@ -116,7 +116,7 @@ impl Client {
             let failed = Error::unavailable(format!("cannot reach the scheduler at {}: {error}", self.url));
             match error {
                 ureq::Error::Io(cause) if cause.to_string().contains("certificate") => Failure::NotSent(
-                    Error::unavailable(format!("{failed}; set DROVER_CA to the path of its ca.pem")),
+                    Error::unavailable(format!("{failed}; set DROVER_CA to the certificate that signed its own, which is its ca.pem unless it has --tls-cert")),
                 ),
                 ureq::Error::Io(cause) if BREAKS.contains(&cause.kind()) => Failure::Broken(failed),
                 _ => Failure::NotSent(failed),

@@ -91,6 +91,11 @@ impl Login {
             anyhow::Ok(files::write_private(&file(), &serde_json::to_vec(&Saved { url, token, ca })?)?)
         };
         save().map_err(|error| Error::internal(format!("cannot write {}: {error:#}", file().display())))?;
+        if crate::client::variable("DROVER_TOKEN").is_some() {
+            crate::print::note(
+                "DROVER_TOKEN is set, and is used instead of this session until you unset it.",
+            );
+        }
         client.show(&me, |me| format!("Signed in to {} as {}", client.url, me.user.name))
     }
 }

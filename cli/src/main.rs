@@ -69,10 +69,9 @@ enum Command {
     Demo(demo::Demo),
     /// On the scheduler's machine: make a user an admin again, and print a token that lasts a day
     Recover {
+        /// The scheduler's own options, so that its file of them serves here too.
         #[command(flatten)]
-        storage: drover_server::Storage,
-        #[command(flatten)]
-        common: drover_startup::Common,
+        options: Box<drover_server::Options>,
         #[arg(long, default_value = "admin")]
         user: String,
     },
@@ -125,8 +124,8 @@ fn dispatch(Cli { command, json, reason }: Cli) -> Outcome {
             in_runtime(serve(*options))
         }
         Command::Demo(demo) => in_runtime(demo.run()),
-        Command::Recover { storage, user, .. } => in_runtime(async move {
-            let token = drover_server::recover(&storage, &user).await?;
+        Command::Recover { options, user } => in_runtime(async move {
+            let token = drover_server::recover(&options.storage, &user).await?;
             if json {
                 print::json(&serde_json::json!({"token": token}))
             } else {

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use drover_model::jobs::JobState;
 use drover_model::system::{Event, EventKind};
+use drover_store::executions::ExecutionRow;
+use drover_store::jobs::JobRow;
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 
@@ -25,10 +26,16 @@ impl Notice {
     }
 }
 
+/// A small job that has just ended, with all of its output, so that those who wait need not read it back.
+pub type EndedJob = Arc<(JobRow, Vec<ExecutionRow>)>;
+
+#[derive(Clone)]
+struct End(Option<EndedJob>);
+
 pub struct Hub {
     notices: broadcast::Sender<Arc<Vec<Notice>>>,
     /// By job. Many calls wait at once, and each must wake only for its own.
-    endings: Mutex<HashMap<String, watch::Sender<bool>>>,
+    endings: Mutex<HashMap<String, watch::Sender<Option<End>>>>,
 }
 
 impl Default for Hub {
@@ -39,21 +46,19 @@ impl Default for Hub {
 
 impl Hub {
     pub fn publish(&self, notices: Vec<Notice>) {
-        let is_ending = |event: &Event| {
-            event.kind == EventKind::Job
-                && event.state.as_ref().is_some_and(|state| state.parse().is_ok_and(JobState::is_final))
-        };
-        for id in notices
-            .iter()
-            .filter(|notice| is_ending(&notice.event))
-            .filter_map(|notice| notice.event.job_id.as_ref())
-        {
-            if let Some(ending) = self.endings.lock().get(id) {
-                ending.send_replace(true);
-            }
-        }
         if !notices.is_empty() {
             let _ = self.notices.send(notices.into());
+        }
+    }
+
+    pub fn is_awaited(&self, id: &str) -> bool {
+        self.endings.lock().contains_key(id)
+    }
+
+    /// Wakes those who wait for this work.
+    pub fn end(&self, id: &str, job: Option<EndedJob>) {
+        if let Some(ending) = self.endings.lock().get(id) {
+            ending.send_replace(Some(End(job)));
         }
     }
 
@@ -63,7 +68,7 @@ impl Hub {
             .lock()
             .iter()
             .filter(|(id, _)| !is_open(id))
-            .for_each(|(_, ending)| _ = ending.send_replace(true));
+            .for_each(|(_, ending)| _ = ending.send_replace(Some(End(None))));
         self.publish(vec![Notice { event: Event::default(), host_ids: Vec::new() }]);
     }
 
@@ -81,14 +86,12 @@ impl Hub {
 pub struct Ending<'a> {
     hub: &'a Hub,
     job_id: String,
-    receiver: Option<watch::Receiver<bool>>,
+    receiver: Option<watch::Receiver<Option<End>>>,
 }
 
 impl Ending<'_> {
-    pub async fn happened(&mut self) {
-        if let Some(receiver) = &mut self.receiver {
-            let _ = receiver.wait_for(|has_ended| *has_ended).await;
-        }
+    pub async fn happened(&mut self) -> Option<EndedJob> {
+        self.receiver.as_mut()?.wait_for(Option::is_some).await.ok()?.clone()?.0
     }
 }
 

@@ -99,11 +99,15 @@ fn gist(entry: &AuditEntry) -> String {
         &details["why"],
         &details["params"]["command"],
         &details["summary"],
+        &details["module"],
         &details["after"]["name"],
         &details["before"]["name"],
         &details["refusals"][0]["why"],
     ];
-    names::shorten(texts.iter().find_map(|text| text.as_str()).unwrap_or_default(), 60)
+    names::shorten(
+        texts.iter().find_map(|text| text.as_str().filter(|text| !text.is_empty())).unwrap_or_default(),
+        60,
+    )
 }
 
 fn read_checkpoint(path: &Path) -> Result<Checkpoint> {

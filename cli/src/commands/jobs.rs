@@ -194,6 +194,13 @@ fn logs(client: &Client, id: &str, host: Option<String>, follow: bool) -> Outcom
     if let Some(host) = host.as_ref().filter(|_| !client.is_json) {
         print::output(&raw(host, Stream::Stdout)?, false);
         print::output(&raw(host, Stream::Stderr)?, true);
+        let page =
+            |cursor, limit| ListExecutions { id: id.into(), brief: Some(true), cursor, limit, state: None };
+        if let Some(cut) =
+            client.all(page)?.items.iter().find(|own| own.truncated && own.host.eq_ignore_ascii_case(host))
+        {
+            print::note(&format!("{} bytes in the middle of this output were not kept.", cut.dropped_bytes));
+        }
         return Ok(true);
     }
     let mut executions = watch::executions(client, &job)?;

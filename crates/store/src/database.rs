@@ -12,6 +12,7 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, PgPool, Postgres, SqlSafeStr, Sqlite, SqlitePool};
 
+use crate::sql::Query;
 use crate::{Result, StoreError};
 
 const ACQUIRE_TIME: Duration = Duration::from_secs(10);
@@ -43,7 +44,12 @@ enum Pools {
 }
 
 /// A connection. Every read is a method of it, and sees all that was committed before the read.
-pub struct Reader(pub(crate) Connection, pub(crate) Arc<hmac::Key>);
+pub struct Reader {
+    pub(crate) connection: Connection,
+    pub(crate) key: Arc<hmac::Key>,
+    /// Writes of this transaction that have yet to be sent.
+    pub(crate) held: Option<Query>,
+}
 
 pub(crate) enum Connection {
     Sqlite(PoolConnection<Sqlite>),
@@ -123,7 +129,7 @@ impl Store {
             Pools::Sqlite { readers, .. } => Connection::Sqlite(readers.acquire().await?),
             Pools::Postgres(pool) => Connection::Postgres(pool.acquire().await?),
         };
-        Ok(Reader(connection, self.1.clone()))
+        Ok(Reader { connection, key: self.1.clone(), held: None })
     }
 
     pub async fn begin(&self) -> Result<Transaction> {
@@ -133,14 +139,15 @@ impl Store {
             }
             Pools::Postgres(pool) => Connection::PostgresTransaction(pool.begin().await?),
         };
-        Ok(Transaction(Reader(connection, self.1.clone())))
+        Ok(Transaction(Reader { connection, key: self.1.clone(), held: None }))
     }
 }
 
 impl Transaction {
     /// Returns once the changes are on disk.
-    pub async fn commit(self) -> Result<()> {
-        Ok(match self.0.0 {
+    pub async fn commit(mut self) -> Result<()> {
+        self.flush().await?;
+        Ok(match self.0.connection {
             Connection::SqliteTransaction(transaction) => transaction.commit().await,
             Connection::PostgresTransaction(transaction) => transaction.commit().await,
             _ => unreachable!("only `begin` makes a transaction"),

@@ -91,7 +91,7 @@ fn signed_text<D: Document>(id: &str, document: &str) -> String {
 
 impl Reader {
     async fn genuine<D: Document>(&mut self, condition: Query) -> Result<Vec<D>> {
-        let (select, key) = (query!(format!("SELECT id, document, mac FROM {}", D::TABLE)), self.1.clone());
+        let (select, key) = (query!(format!("SELECT id, document, mac FROM {}", D::TABLE)), self.key.clone());
         let rows = self.all(select.then(condition), |row| {
             let id: &str = row.get(0)?;
             if hmac::verify(&key, signed_text::<D>(id, &row.lossy_text(1)?).as_bytes(), row.get(2)?).is_err()
@@ -127,7 +127,7 @@ impl Transaction {
             D::TABLE
         );
         let text = serde_json::to_string(document).expect("stored types have text keys");
-        let mac = hmac::sign(&self.1, signed_text::<D>(document.id(), &text).as_bytes());
+        let mac = hmac::sign(&self.key, signed_text::<D>(document.id(), &text).as_bytes());
         self.execute(query!(upsert, document.id(), text, mac.as_ref())).await.map(drop)
     }
 

@@ -118,7 +118,7 @@ macro_rules! on_either {
                 $finish
             }};
         }
-        match &mut $reader.0 {
+        match &mut $reader.connection {
             Connection::Sqlite(held) => arm!(Sqlite, text, held),
             Connection::SqliteTransaction(held) => arm!(Sqlite, text, held),
             Connection::Postgres(held) => arm!(Postgres, Query::numbered(&text), held),
@@ -129,7 +129,7 @@ macro_rules! on_either {
 
 impl Reader {
     pub(crate) fn is_sqlite(&self) -> bool {
-        matches!(self.0, Connection::Sqlite(_) | Connection::SqliteTransaction(_))
+        matches!(self.connection, Connection::Sqlite(_) | Connection::SqliteTransaction(_))
     }
 
     /// A condition that `column` is in the JSON array of texts that its one placeholder takes.
@@ -144,6 +144,18 @@ impl Reader {
 
     /// Returns how many rows it changed.
     pub(crate) async fn execute(&mut self, query: Query) -> Result<u64> {
+        self.flush().await?;
+        self.execute_now(query).await
+    }
+
+    pub(crate) async fn flush(&mut self) -> Result<()> {
+        if let Some(held) = self.held.take() {
+            self.execute_now(held).await?;
+        }
+        Ok(())
+    }
+
+    async fn execute_now(&mut self, query: Query) -> Result<u64> {
         Ok(on_either!(self, query, |bound, connection, _row| bound
             .execute(connection)
             .await?
@@ -151,6 +163,7 @@ impl Reader {
     }
 
     async fn rows(&mut self, query: Query) -> Result<Vec<Row>> {
+        self.flush().await?;
         Ok(on_either!(self, query, |bound, connection, row| bound
             .fetch_all(connection)
             .await?
@@ -179,13 +192,25 @@ impl Reader {
     pub(crate) async fn for_rows(&mut self, before: &str, rows: Vec<Vec<Value>>, after: &str) -> Result<()> {
         let Some(width) = rows.first().map(Vec::len) else { return Ok(()) };
         let row = format!("({})", vec!["?"; width].join(","));
-        let mut rows = rows.into_iter();
+        let (is_small, mut rows) = (rows.len() <= 3, rows.into_iter());
         while rows.len() > 0 {
             // Few distinct sizes keep the prepared statements few.
             let count = [256, 16].into_iter().find(|size| rows.len() >= *size).unwrap_or(rows.len());
             let text = format!("{before} VALUES {} {after}", vec![row.as_str(); count].join(","));
             let values = rows.by_ref().take(count).flatten().collect();
-            self.execute(Query::new(text, values)).await?;
+            let query = Query::new(text, values);
+            // A trip to SQLite's thread costs more than a small write, so those go together with what comes next.
+            if self.is_sqlite() && is_small {
+                self.held = self
+                    .held
+                    .take()
+                    .into_iter()
+                    .map(|held| held.then(query!(";")))
+                    .chain([query])
+                    .reduce(Query::then);
+            } else {
+                self.execute(query).await?;
+            }
         }
         Ok(())
     }

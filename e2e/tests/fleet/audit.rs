@@ -215,6 +215,7 @@ fn an_export_is_proved_with_the_public_key_alone() {
 fn the_chain_still_verifies_after_pruning() {
     let fleet = Fleet::of(0);
     save(&fleet, "key", "key.pem");
+    save(&fleet, "checkpoint", "pruned");
     for round in 0..2 {
         add_users(&fleet, round * 3..round * 3 + 3);
         fleet.api.list("/audit");
@@ -228,6 +229,7 @@ fn the_chain_still_verifies_after_pruning() {
     }
     let export = fleet.cli(&["audit", "export"]).stdout;
     assert_eq!(verify_offline(&fleet, &export, &[]), "ok");
+    assert_ne!(verify_offline(&fleet, &export, &["--checkpoint", "pruned"]), "ok");
     let (first, rest) = export.split_once('\n').unwrap();
     assert_eq!(verify_offline(&fleet, rest, &[]), serde_json::from_str::<Value>(first).unwrap()["seq"]);
 }

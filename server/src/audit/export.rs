@@ -144,7 +144,7 @@ pub async fn write(
         && statement.filter == AuditFilter::default()
         && !statement.limited_to_hosts;
     let mut walk = Walk::new(app, None).await?;
-    statement.log_reached_seq = walk.head_seq();
+    statement.log_reached_seq = walk.head_seq;
     let mut content = digest::Context::new(&digest::SHA256);
     // The mark at the start tells spreadsheets that this is UTF-8.
     let mut piece = if format == ExportFormat::Csv {

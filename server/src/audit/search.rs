@@ -61,7 +61,7 @@ pub fn index(entry: &str) -> Option<(String, Indexing)> {
         .for_each(|field| add_words_within(&entry[field], &mut terms));
     let facets = [('u', "actor"), ('h', "host"), ('o', "outcome"), ('j', "job_id"), ('a', "action")];
     terms.extend(facets.iter().filter_map(|(letter, field)| Some(facet(*letter, entry[field].as_str()?))));
-    terms.extend(listed_hosts(&entry["details"]).map(|host| facet('h', host)));
+    terms.extend(listed_hosts(&entry["details"]).map(|host| facet('l', host)));
     terms.insert(facet('a', entry["action"].as_str()?.split('.').next()?));
     let at: Timestamp = entry["at"].as_str()?.parse().ok()?;
     Some((entry["id"].as_str()?.into(), Indexing { at, terms: terms.into_iter().collect() }))
@@ -114,20 +114,17 @@ impl Search {
                 "`text` must have from 1 to {MAX_SEARCH_WORDS} words of letters and digits"
             )));
         }
-        let facets = [
-            ('u', &filter.actor),
-            ('h', &filter.host),
-            ('o', &filter.outcome),
-            ('j', &filter.job_id),
-            ('a', &filter.action),
-        ];
+        let facets =
+            [('u', &filter.actor), ('o', &filter.outcome), ('j', &filter.job_id), ('a', &filter.action)];
         words.extend(facets.iter().filter_map(|(letter, value)| Some(facet(*letter, value.as_ref()?))));
-        // The term of no host stands in for an empty list, which would mean no limit.
-        let any_of = permitted_hosts
-            .iter()
-            .flat_map(|hosts| hosts.keys().map(String::as_str).chain([""]))
-            .map(|host| facet('h', host))
-            .collect();
+        let any_of = match (&permitted_hosts, &filter.host) {
+            (None, host) => host.iter().flat_map(|host| [facet('h', host), facet('l', host)]).collect(),
+            (Some(_), Some(host)) => vec![facet('h', host)],
+            // The term of no host stands in for an empty list, which would mean no limit.
+            (Some(hosts), None) => {
+                hosts.keys().map(String::as_str).chain([""]).map(|host| facet('h', host)).collect()
+            }
+        };
         let (mut first, mut last) = match (filter.since, filter.until) {
             (None, None) => (1, i64::MAX),
             (since, until) => app.store.read().await?.audit_seqs(since, until).await?.into_inner(),

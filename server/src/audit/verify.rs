@@ -145,6 +145,11 @@ impl Verifier {
                 "and all after it are not signed: they were added, or the tail was cut",
             );
         }
+        if let Some(((seq, _), first)) = self.checkpoints.iter().min().zip(self.first_seq)
+            && *seq < first
+        {
+            return fault(*seq, "has been pruned, so the checkpoint there proves nothing; give a later one");
+        }
         match self.checkpoints.iter().map(|(seq, _)| *seq).max().unwrap_or(1) {
             reached if reached > last_seq => {
                 fault(last_seq + 1, &format!("was removed: the log reached entry {reached}"))
@@ -199,10 +204,19 @@ fn parse_line(line: &[u8]) -> Option<ChainedEntry> {
     })
 }
 
+type Reading = tokio::task::JoinHandle<drover_store::Result<Vec<ChainedEntry>>>;
+
+/// So that one batch is read while the one before is checked.
+fn read_ahead(app: &App, seqs: std::ops::RangeInclusive<i64>) -> Reading {
+    let (store, search) = (app.store.clone(), AuditSearch { seqs, ..AuditSearch::oldest_from(1) });
+    tokio::spawn(async move { store.read().await?.audit(&search, ROWS_AT_ONCE).await })
+}
+
 /// Reads the chain from the database up to the present head, verifying it on the way.
 pub struct Walk {
     verifier: Verifier,
-    remaining: AuditSearch,
+    pub head_seq: i64,
+    reading: Reading,
     outcome: Result<(), Fault>,
     _no_pruning: tokio::sync::OwnedRwLockReadGuard<()>,
 }
@@ -217,21 +231,18 @@ impl Walk {
         verifier.checkpoints.extend(head.signature.is_empty().then(|| (head.seq + 1, Vec::new())));
         Ok(Self {
             verifier,
-            remaining: AuditSearch { seqs: i64::MIN..=head.seq, ..AuditSearch::oldest_from(1) },
+            head_seq: head.seq,
+            reading: read_ahead(app, i64::MIN..=head.seq),
             outcome: Ok(()),
             _no_pruning,
         })
     }
 
-    pub fn head_seq(&self) -> i64 {
-        *self.remaining.seqs.end()
-    }
-
     /// Goes on past a fault, so that a whole export can carry the evidence.
     pub async fn next(&mut self, app: &App) -> Result<Option<Vec<ChainedEntry>>> {
-        let rows = app.store.read().await?.audit(&self.remaining, ROWS_AT_ONCE).await?;
+        let rows = (&mut self.reading).await.map_err(|error| Error::internal(error.to_string()))??;
         let Some(last) = rows.last() else { return Ok(None) };
-        self.remaining.seqs = last.seq + 1..=self.head_seq();
+        self.reading = read_ahead(app, last.seq.saturating_add(1)..=self.head_seq);
         if self.outcome.is_ok() {
             self.outcome = rows.iter().try_for_each(|row| self.verifier.take_stored(&app.keys, row));
         }

@@ -20,12 +20,14 @@ use super::Report;
 use super::state::{Key, State};
 use crate::app::App;
 use crate::audit::Entry;
-use crate::events::Notice;
+use crate::events::{EndedJob, Notice};
 
 /// Even with nothing else to store: it keeps the ready clock, and finds a dead database or a new leader.
 const LONGEST_WITHOUT_COMMIT: Duration = Duration::from_secs(5);
 /// Well under the link's limit on a frame.
 const MESSAGE_BYTES: usize = 2 << 20;
+/// As many as fit on the page that a job is shown with.
+const HANDED_OVER_EXECUTIONS: usize = 100;
 
 #[derive(Default)]
 pub struct Changes {
@@ -46,6 +48,7 @@ pub struct Changes {
     pub notices: Vec<Notice>,
     /// Jobs to drop from memory.
     pub ended: Vec<Arc<str>>,
+    handed_over: HashMap<Arc<str>, EndedJob>,
 }
 
 impl State {
@@ -81,6 +84,17 @@ impl State {
         let row = |id: &Arc<str>| jobs[id].row.clone();
         let inserted: Vec<JobRow> = changes.new_jobs.iter().map(row).collect();
         let updated: Vec<JobRow> = changes.jobs.difference(&changes.new_jobs).map(row).collect();
+        let is_whole = |row: &ExecutionRow| {
+            row.kept_bytes() == row.output.iter().map(|bytes| bytes.len() as u64).sum::<u64>()
+        };
+        for (id, job) in changes.ended.iter().map(|id| (id, &jobs[id])) {
+            if job.executions.len() <= HANDED_OVER_EXECUTIONS
+                && app.events.is_awaited(id)
+                && job.executions.iter().all(is_whole)
+            {
+                changes.handed_over.insert(id.clone(), (job.row.clone(), job.executions.clone()).into());
+            }
+        }
         let executions = changes.executions.iter().map(|(id, position)| {
             let execution =
                 &mut jobs.get_mut(id).expect("it stays until the turn ends").executions[*position as usize];
@@ -113,12 +127,13 @@ impl State {
         Ok(())
     }
 
-    fn act(&mut self, changes: Changes) {
+    fn act(&mut self, mut changes: Changes) {
         for (host_id, (link, instructs)) in changes.instructs {
             send(&self.app, host_id, &link, instructs);
         }
         self.app.metrics.count_endings(&changes.notices);
         self.app.events.publish(changes.notices);
+        changes.ended.iter().for_each(|id| self.app.events.end(id, changes.handed_over.remove(id)));
         changes.replies.into_iter().for_each(|(reply, outcome)| _ = reply.send(outcome));
         changes
             .results_to_confirm

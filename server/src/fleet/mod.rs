@@ -191,7 +191,7 @@ impl Hosts {
                 let unknown =
                     names::some_of(wanted.iter().filter(|name| self.visible(rights, name).is_err()), 5);
                 if !unknown.is_empty() {
-                    return Err(Error::invalid(format!("the target matches no host named {unknown}")));
+                    return Err(Error::invalid(format!("there is no host named {unknown}")));
                 }
             }
             if let Target::Address(address) = term {
@@ -210,7 +210,19 @@ impl Hosts {
         let hosts: Vec<&Host> = match &target {
             Target::Names(wanted) => wanted.iter().filter_map(|name| self.named(name)).collect(),
             // A revoked host stays listed only to hold its name. Naming it still gets an honest `unreachable`.
-            _ => visible().filter(|host| !host.record.revoked && target.matches(host.candidate())).collect(),
+            _ => {
+                let is_named = |host: &Host| {
+                    target
+                        .terms()
+                        .iter()
+                        .any(|term| matches!(term, Target::Names(names) if names.contains(&host.lower_name)))
+                };
+                visible()
+                    .filter(|host| {
+                        target.matches(host.candidate()) && (!host.record.revoked || is_named(host))
+                    })
+                    .collect()
+            }
         };
         if hosts.is_empty() {
             Err(Error::invalid(format!("the target `{}` matches no host", names::shorten(text, 80))))

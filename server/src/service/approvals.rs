@@ -58,7 +58,7 @@ pub async fn approve(app: App, caller: Caller, operation: ApproveJob) -> Result<
     }
     if !token.holders.is_disjoint(&job.record.owner.holders) {
         return Err(Error::forbidden(
-            "one person has held both your credentials and the submitter's; sign in with single sign-on or a password that you chose yourself",
+            "one person has held both your credentials and the submitter's; sign in again, with single sign-on or a password that you chose yourself",
         ));
     }
     let seen = operation.input.as_ref().and_then(|consent| consent.fingerprint.as_ref());

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::caller::Caller;
-use crate::events::Ending;
+use crate::events::{EndedJob, Ending};
 
 const MAX_WAIT_S: u32 = 3600;
 const PAGE_OUTPUT_BYTES: u64 = 8 << 20;
@@ -30,14 +30,36 @@ impl Wait {
         }
     }
 
-    /// Returns the caller with the rights that they have by then.
-    pub async fn for_ending(self, app: &App, caller: &Caller, mut ending: Ending<'_>) -> Result<Caller> {
-        if self.0.is_zero() {
-            return Ok(caller.clone());
-        }
-        let _ = tokio::time::timeout(self.0, ending.happened()).await;
-        caller.refreshed(&app.directory())
+    pub fn is_none(self) -> bool {
+        self.0.is_zero()
     }
+
+    pub async fn for_ending(self, mut ending: Ending<'_>) -> Option<EndedJob> {
+        if self.is_none() { None } else { tokio::time::timeout(self.0, ending.happened()).await.ok()? }
+    }
+}
+
+/// Waits, and shows the job with the rights that the caller has by then.
+pub async fn at_end(
+    app: &App,
+    caller: &Caller,
+    id: &str,
+    wait: Wait,
+    ending: Ending<'_>,
+    is_brief: bool,
+) -> Result<Job> {
+    let ended = wait.for_ending(ending).await.filter(|_| !is_brief);
+    let caller = &caller.refreshed(&app.directory())?;
+    let is_readable = |(job, executions): &&(JobRow, Vec<ExecutionRow>)| {
+        executions.iter().map(ExecutionRow::kept_bytes).sum::<u64>() <= PAGE_OUTPUT_BYTES
+            && caller.is_user(&job.record.owner.user_id)
+            && executions.iter().all(|execution| may_read(app, caller, job, execution))
+    };
+    let Some((job, executions)) = ended.as_deref().filter(is_readable) else {
+        return view(app, caller, id, is_brief).await;
+    };
+    let items = executions.iter().cloned().map(describe_execution).collect();
+    Ok(Job { executions: Some(Page { items, next: None }), ..describe(job, job.status.counts.clone()) })
 }
 
 /// An error in showing work that was started. It must not read, or be logged, as a refusal to start it.
@@ -188,10 +210,10 @@ pub async fn get(app: App, caller: Caller, GetJob { id, wait, brief }: GetJob) -
 
 pub async fn after_waiting(app: &App, caller: &Caller, id: &str, wait: Wait, is_brief: bool) -> Result<Job> {
     let ending = app.events.ending_of(id);
-    if wait.0.is_zero() || find(app, caller, id).await?.status.state.is_final() {
+    if wait.is_none() || find(app, caller, id).await?.status.state.is_final() {
         return view(app, caller, id, is_brief).await;
     }
-    view(app, &wait.for_ending(app, caller, ending).await?, id, is_brief).await
+    at_end(app, caller, id, wait, ending, is_brief).await
 }
 
 pub async fn view(app: &App, caller: &Caller, id: &str, is_brief: bool) -> Result<Job> {

@@ -128,7 +128,7 @@ pub async fn retry(app: App, caller: Caller, operation: RetryJob) -> Result<Job>
             return Err(Error::conflict(match job.status.counts.of(ExecutionState::Lost) {
                 0 => "there is nothing to retry",
                 _ => {
-                    "only lost executions are left, and those may have run; to run them again, say `include_lost`"
+                    "only lost executions are left, and those may have run; to run them again, say `include_lost` (--include-lost)"
                 }
             }));
         }
@@ -223,9 +223,8 @@ async fn start(
     let ending = app.events.ending_of(&id);
     app.engine.ask(Request::Submit(Submission { job, executions, entry }.into())).await?;
     drop(turn);
-    let viewing =
-        async { job_views::view(app, &wait.for_ending(app, caller, ending).await?, &id, false).await };
-    viewing.await.map_err(|error| job_views::after_start("job", &id, error))
+    let shown = job_views::at_end(app, caller, &id, wait, ending, false).await;
+    shown.map_err(|error| job_views::after_start("job", &id, error))
 }
 
 /// Puts all that the job will do into the entry.
