@@ -2,6 +2,16 @@
 // Fields 1 to 9 of `instruct` and `reinstruct` are published. Add optional fields from 10 up.
 // After a change here, run `cargo xtask schema`.
 
+// The slot of a cron that an execution is for.
+struct Slot {
+  1: required string cronId
+  2: required i32 version
+  3: required i64 scheduledMs
+  4: optional string ticket     // from the assignment, if the host fired it
+  5: optional bool onRequest    // it is a run on request, and takes up no slot
+  6: optional bool exclusive    // skip it if the host is running this cron by itself
+}
+
 struct instruct {
   1: string instruct            // the module
   2: string id                  // the execution
@@ -11,6 +21,8 @@ struct instruct {
   12: optional string runAs
   13: optional i64 deadlineMs   // on the agent's clock; work that arrives later is not run
   14: optional bool cancel      // end this execution instead of starting it
+  15: optional map<string,string> variables
+  16: optional Slot slot
 }
 
 enum Ending {
@@ -20,6 +32,8 @@ enum Ending {
   NOT_STARTED = 4               // `error` says why
   EXPIRED = 5                   // arrived after its deadline
   LOST = 6                      // started, but nobody saw it end
+  SKIPPED = 7                   // of a cron: it overlapped, or has run already
+  MISSED = 8                    // of a cron: it was too late
 }
 
 // The first and last bytes of a stream. `total` counts those in between too.
@@ -59,6 +73,7 @@ struct HostCertificate {
 struct Attachment {
   1: required string hostName
   2: required i64 maxRunning
+  3: required string rebootCommand
 }
 
 // What a host's keeper knows. Anything else was either never started or is already delivered.
@@ -110,6 +125,7 @@ struct Progress {
   2: required i64 ageMs         // how long ago the command started
   3: required i64 outputBytes
   4: required i64 journalSeq
+  5: optional Slot slot         // if the host fired it
 }
 
 struct OutputRequest {
@@ -126,21 +142,80 @@ struct OutputSlice {
   3: required i64 total
 }
 
+// A cron that a host fires by itself.
+struct Assignment {
+  1: required string cronId
+  2: required i32 version
+  3: required string ticket     // proves to the scheduler that this host was given this version
+  4: required string rule
+  5: required string zone
+  6: required string overlap
+  7: required i64 latenessMs
+  8: required bool catchUp
+  9: required i64 delayMs
+  10: required i64 afterMs      // slots up to here are not the host's
+  11: required instruct work
+  12: required i64 reportedMs   // the last slot that the scheduler has heard of, for a journal that went backwards
+  13: optional i64 untilMs      // set by the host from `handedOver`
+}
+
+// All that a host should have. It drops any other, unless the scheduler fires that from the time given.
+struct CronSet {
+  1: required list<Assignment> crons
+  2: required map<string,i64> handedOver
+}
+
+// What a host keeps on disk, to fire its crons with no scheduler.
+struct KeptCrons {
+  1: required list<Assignment> crons
+  2: required Attachment attachment
+  3: required string place
+  4: required string bootId     // `@reboot` has been fired for this boot
+}
+
+struct CrontabFile {
+  1: required string path
+  2: optional string user
+  3: required binary text
+  4: optional string error
+}
+
 service AgentService {
   // Returns the ids that it has journalled. Work that waits for a free slot is journalled at its turn.
   list<string> instructionInvokeAsync(1: list<instruct> instruct)
   reinstruct instructionInvokeSync(1: instruct instruct)
   OutputSlice readOutput(1: OutputRequest request)
   string probe(1: string text)
+  // Returns once the set is on disk.
+  string assignCrons(1: CronSet crons)
+  list<CrontabFile> readCrontabs(1: string unused)
 }
 
 service SchedulerService {
   // Returns once the result is committed.
   string dataTransport(1: reinstruct reinstruct)
+  // For clients: runs one module call on the target `ip`, and returns the ended job as JSON.
+  string instructionTransit(1: string ip, 2: instruct instruct)
   Enrolled enrol(1: Enrolment enrolment)
   Welcome hello(1: Hello hello)
   HeartbeatReply heartbeat(1: Heartbeat heartbeat)
   oneway void progress(1: list<Progress> progress)
+}
+
+// For other systems. `ip` is any target. docs/thrift.md has the details.
+service InterfaceService {
+  string createQueue(1: string ip, 2: string instruct, 3: string jsonParam, 4: string depend)
+  string subQueue(1: string queueId)
+  string stopQueue(1: string queueId)
+  string getQueue(1: string queueId)
+  string createCron(1: string ip, 2: string type, 3: string instruct, 4: string jsonParam, 5: string rule)
+  string getCron(1: string ip)
+  string deleteCron(1: string ip, 2: string cronId)
+}
+
+// The first call of a client that is no agent.
+service AuthService {
+  void login(1: string token)
 }
 
 // Between an agent and its keeper, on a local socket.

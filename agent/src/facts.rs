@@ -23,7 +23,7 @@ pub fn place(folder: &Path) -> String {
     ))
 }
 
-pub fn gather() -> BTreeMap<String, String> {
+pub fn gather(boot_id_file: &Path) -> BTreeMap<String, String> {
     let memory_kib = field("/proc/meminfo", "MemTotal", ':').trim_end_matches(" kB").parse::<u64>();
     let facts = [
         ("os", std::env::consts::OS.to_owned()),
@@ -36,7 +36,8 @@ pub fn gather() -> BTreeMap<String, String> {
         ("cpus", std::thread::available_parallelism().map(|count| count.to_string()).unwrap_or_default()),
         ("cpu_model", field("/proc/cpuinfo", "model name", ':')),
         ("memory_bytes", memory_kib.map(|kib| (kib * 1024).to_string()).unwrap_or_default()),
-        ("boot_id", read("/proc/sys/kernel/random/boot_id")),
+        ("boot_id", read(boot_id_file)),
+        ("zone", iana_time_zone::get_timezone().unwrap_or_default()),
         ("user", Account::current().name),
     ];
     facts
@@ -46,7 +47,7 @@ pub fn gather() -> BTreeMap<String, String> {
         .collect()
 }
 
-fn read(path: &str) -> String {
+pub fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }
 

@@ -1,6 +1,7 @@
 //! `drover-agent`: dials the scheduler and runs its work on this host.
 //! Knows nothing of the database or HTTP, and never listens on a port.
 
+mod crontabs;
 mod dial;
 mod facts;
 mod identity;
@@ -37,11 +38,24 @@ struct Options {
     /// How many commands run at once; the rest wait their turn
     #[arg(long, env = "DROVER_MAX_RUNNING", value_name = "N", default_value = "32")]
     max_running: NonZeroUsize,
+    /// What the `reboot` module runs
+    #[arg(long, env = "DROVER_REBOOT_COMMAND", value_name = "COMMAND", default_value = "shutdown -r now")]
+    reboot_command: String,
+    /// A file whose text changes with each boot
+    #[arg(long, env = "DROVER_BOOT_ID_FILE", value_name = "FILE", default_value = "/proc/sys/kernel/random/boot_id", value_parser = absolute)]
+    boot_id_file: PathBuf,
+    /// Where this host's /etc and /var/spool are, for reading its crontabs
+    #[arg(long, env = "DROVER_CRONTAB_ROOT", value_name = "DIR", default_value = "/", value_parser = absolute)]
+    crontab_root: PathBuf,
     /// Be the keeper. The agent starts one itself.
     #[arg(long, hide = true)]
     keeper: bool,
     #[command(flatten)]
     common: Common,
+}
+
+fn absolute(path: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(path)
 }
 
 fn main() -> ExitCode {
@@ -63,7 +77,7 @@ fn run(options: Options) -> anyhow::Result<()> {
     std::env::set_current_dir(&folder).with_context(|| format!("cannot enter {}", folder.display()))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     if options.keeper {
-        return runtime.block_on(keeper::serve());
+        return runtime.block_on(keeper::serve(facts::place(&folder), facts::read(&options.boot_id_file)));
     }
     let lock = files::try_lock("agent.lock".as_ref())?;
     let _lock = lock.with_context(|| format!("another agent is running on {}", folder.display()))?;

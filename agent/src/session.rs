@@ -8,14 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use drover_link::{Call, Calls, JoinToken, Link};
 use drover_schema::methods::{
-    Attach, Beat, DataTransport, Enrol, InvokeAsync, InvokeSync, Method, Probe, ReadOutput, ReportProgress,
-    SayHello,
+    AssignCrons, Attach, Beat, DataTransport, Enrol, InvokeAsync, InvokeSync, Method, Probe, ReadCrontabs,
+    ReadOutput, ReportProgress, SayHello,
 };
 use drover_schema::{Attachment, Ending, Heartbeat, Hello, PROTOCOLS, Refusal, Reinstruct};
 use tokio::time::{Instant, sleep};
 
 use crate::identity::{Enrolment, Identity};
-use crate::{Options, dial, facts, keeper};
+use crate::{Options, crontabs, dial, facts, keeper};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const HEARTBEATS_PER_FACT_CHECK: usize = 12;
@@ -69,12 +69,19 @@ pub async fn stay_connected(options: &Options, folder: &Path) -> anyhow::Result<
     loop {
         let Err(failure) = agent.connect().await;
         let complaint = match failure {
-            Failure::Permanent(error) => return Err(error),
+            Failure::Permanent(error) => {
+                keeper::forget_crons();
+                return Err(error);
+            }
             Failure::Passing(error) => format!("{error:#}"),
         };
         if complaint != agent.last_complaint {
             tracing::warn!("{complaint}; trying again");
             agent.last_complaint = complaint;
+        }
+        if agent.identity.enrolment.is_some() {
+            // A failure here comes again, and is told of, at the next attempt.
+            let _ = agent.hold_keeper().await;
         }
         sleep(agent.retry_within.mul_f64(0.3 + 0.7 * fastrand::f64())).await;
         agent.retry_within = (agent.retry_within * 2).min(LONGEST_RETRY);
@@ -85,6 +92,14 @@ impl Agent<'_> {
     async fn dial(&self, address: &str, ca: [u8; 32]) -> anyhow::Result<(Link, Calls)> {
         let address = self.options.scheduler.as_deref().unwrap_or(address);
         dial::dial(address, self.options.proxy.as_ref(), ca, self.identity.credentials()).await
+    }
+
+    /// Held while the scheduler is out of reach, so that the keeper stays and fires this host's crons.
+    async fn hold_keeper(&mut self) -> anyhow::Result<()> {
+        if self.keeper.as_ref().is_none_or(|(link, _)| link.is_closed()) {
+            self.keeper = Some(keeper::connect(self.options).await?);
+        }
+        Ok(())
     }
 
     async fn enrol(&mut self) -> Result<Enrolment, Failure> {
@@ -125,10 +140,7 @@ impl Agent<'_> {
             Some(enrolment) => enrolment,
             None => self.enrol().await?,
         };
-        // Held while the scheduler is out of reach, so that the keeper stays.
-        if self.keeper.is_none() {
-            self.keeper = Some(keeper::connect(self.options.common.log).await?);
-        }
+        self.hold_keeper().await?;
         let (scheduler, mut from_scheduler) = self.dial(&enrolment.scheduler, enrolment.ca).await?;
         // Each link gets its own connection to the keeper, which serves one at a time. So the holdings
         // include all that came over any earlier link, and what they lack was never started.
@@ -136,10 +148,11 @@ impl Agent<'_> {
         let attachment = Attachment {
             host_name: enrolment.name.clone(),
             max_running: self.options.max_running.get() as i64,
+            reboot_command: self.options.reboot_command.clone(),
         };
         let holdings = keeper.call::<Attach>(&attachment).await.context("the keeper has gone")?;
         let (earlier_sessions, session) = self.identity.begin_session();
-        let facts = facts::gather();
+        let (options, facts) = (self.options, facts::gather(&self.options.boot_id_file));
         let hello = Hello {
             oldest_protocol: *PROTOCOLS.start(),
             newest_protocol: *PROTOCOLS.end(),
@@ -150,13 +163,15 @@ impl Agent<'_> {
             holdings,
             heartbeat: self.heartbeat(Some(facts.clone())),
         };
-        heed(
-            scheduler
-                .call::<SayHello>(&hello)
-                .await
-                .context("the scheduler did not welcome this agent")?
-                .refusal,
-        )?;
+        // Work may come before the welcome, and more of it than the link holds unread.
+        let mut welcome = std::pin::pin!(scheduler.call::<SayHello>(&hello));
+        let welcome = loop {
+            tokio::select! {
+                welcome = &mut welcome => break welcome,
+                Ok(call) = from_scheduler.next() => take_from_scheduler(call, &keeper, options),
+            }
+        };
+        heed(welcome.context("the scheduler did not welcome this agent")?.refusal)?;
         tracing::info!("connected as {}", enrolment.name);
         self.last_complaint.clear();
 
@@ -164,7 +179,7 @@ impl Agent<'_> {
         let relaying = async {
             loop {
                 tokio::select! {
-                    call = from_scheduler.next() => take_from_scheduler(call.context("lost the link")?, &keeper),
+                    call = from_scheduler.next() => take_from_scheduler(call.context("lost the link")?, &keeper, options),
                     call = from_keeper.next() => take_from_keeper(call.context("the keeper has gone")?, &scheduler),
                 }
             }
@@ -200,7 +215,7 @@ impl Agent<'_> {
         loop {
             count += 1;
             let changed = (count % HEARTBEATS_PER_FACT_CHECK == 0)
-                .then(facts::gather)
+                .then(|| facts::gather(&self.options.boot_id_file))
                 .filter(|facts| *facts != reported);
             let reply = scheduler.call::<Beat>(&self.heartbeat(changed.clone())).await?;
             reported = changed.unwrap_or(reported);
@@ -216,8 +231,13 @@ impl Agent<'_> {
     }
 }
 
-fn take_from_scheduler(mut call: Call, keeper: &Link) {
+fn take_from_scheduler(mut call: Call, keeper: &Link, options: &Options) {
     match call.method() {
+        AssignCrons::NAME => relay::<AssignCrons>(call, keeper),
+        ReadCrontabs::NAME => {
+            let root = options.crontab_root.clone();
+            tokio::task::spawn_blocking(move || call.reply::<ReadCrontabs>(&crontabs::read(&root)));
+        }
         InvokeAsync::NAME => relay::<InvokeAsync>(call, keeper),
         ReadOutput::NAME => relay::<ReadOutput>(call, keeper),
         Probe::NAME => call.reply::<Probe>(&String::new()),

@@ -3,7 +3,9 @@
 
 mod audit;
 mod commands;
+mod crons;
 mod floor;
+mod queues;
 mod report;
 
 use std::process::ExitCode;
@@ -25,10 +27,12 @@ impl Bench {
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 4] = [
+const BENCHMARKS: [Benchmark; 6] = [
     ("latency", commands::latency),
     ("throughput", commands::throughput),
     ("memory", commands::memory),
+    ("queues", queues::chains),
+    ("crons", crons::ten_thousand),
     ("audit", audit::million_entries),
 ];
 

@@ -95,6 +95,7 @@ Ctrl-C stops it."#,
             let data = folder.join("agents").join(&name);
             let mut agent = Command::new(&program);
             agent.args(["--name", &name, "--scheduler", scheduler, "--log=error", "--data"]).arg(&data);
+            agent.args(["--reboot-command", "echo a demo host does not reboot this machine >&2; false"]);
             let labels = [("role", role), ("env", "demo")].map(|(key, value)| (key.into(), value.into()));
             let input = NewJoinToken {
                 labels: Some(labels.into()),

@@ -14,7 +14,7 @@ use drover_model::{Error, ErrorKind, Result};
 use drover_server::{Asset, Scheduler};
 
 use self::client::Client;
-use self::commands::{access, audit, hosts, jobs, run, system};
+use self::commands::{access, audit, crons, hosts, jobs, queues, run, system};
 
 static DASHBOARD: &[Asset] = include!(concat!(env!("OUT_DIR"), "/dashboard.rs"));
 
@@ -45,6 +45,12 @@ enum Command {
     /// Look at and steer jobs
     #[command(subcommand)]
     Job(jobs::Command),
+    /// Run steps that depend on one another
+    #[command(subcommand)]
+    Queue(queues::Command),
+    /// Run work on a schedule
+    #[command(subcommand)]
+    Cron(crons::Command),
     /// List hosts
     Hosts { target: Option<String> },
     /// Show, label, revoke or remove a host
@@ -111,6 +117,8 @@ fn dispatch(Cli { command, json, reason }: Cli) -> Outcome {
         Command::Run(command) => command.run(&client()?),
         Command::Call(command) => command.run(&client()?),
         Command::Job(command) => command.run(&client()?),
+        Command::Queue(command) => command.run(client),
+        Command::Cron(command) => command.run(&client()?),
         Command::Hosts { target } => hosts::list(&client()?, target),
         Command::Host(command) => command.run(&client()?),
         Command::JoinToken(command) => command.run(&client()?),

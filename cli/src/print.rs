@@ -98,6 +98,13 @@ pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String
     lines.collect::<Vec<_>>().join("\n")
 }
 
+/// Indented JSON with nothing hidden, since this is what an approver reads.
+pub fn spelt_out(value: &impl Serialize) -> String {
+    let mut value = serde_json::json!(value);
+    value.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+    format!("{value:#}").lines().map(plain).collect::<Vec<_>>().join("\n")
+}
+
 pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }

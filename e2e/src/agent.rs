@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::signal::Signal;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
-use crate::process::{Process, command, seen_by};
+use crate::process::{Process, command, seen_by, with_clock};
 use crate::{eventually, is_alive, signal};
 
 pub struct Agent {
@@ -16,10 +16,10 @@ pub struct Agent {
 }
 
 fn spawn(data: &Path, flags: &[String], has_small_disk: bool) -> Process {
-    Process::start(
-        command("drover-agent", has_small_disk.then_some(data)).arg("--data").arg(data).args(flags),
-        &data.with_extension("log"),
-    )
+    let mut agent = command("drover-agent", has_small_disk.then_some(data));
+    // No test may reboot the machine that it runs on.
+    agent.env("DROVER_REBOOT_COMMAND", "false").arg("--data").arg(data).args(flags);
+    Process::start(with_clock(&mut agent, &data.with_extension("clock")), &data.with_extension("log"))
 }
 
 impl Agent {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::process::{Process, command, seen_by};
+use crate::process::{Process, command, seen_by, with_clock};
 use crate::{Agent, Api, Postgres, eventually, free_port};
 
 #[derive(Default)]
@@ -100,11 +100,21 @@ impl Fleet {
     pub fn restart(&mut self) {
         self.scheduler.kill();
         self.scheduler = Process::start(
-            command("drover", None).arg("server").args(&self.flags),
+            with_clock(&mut command("drover", None), &self.path("scheduler.clock"))
+                .arg("server")
+                .args(&self.flags),
             &self.path("scheduler.log"),
         );
         self.api = self.api.with_token(&self.token);
         self.await_ready();
+    }
+
+    /// Puts the wall clock of a host, or of `scheduler`, this far ahead. The first time, it holds from their next start.
+    pub fn set_clock(&self, name: &str, seconds: i64) {
+        let (fresh, file) = (self.path("clock.new"), self.path(&format!("{name}.clock")));
+        std::fs::write(&fresh, format!("{seconds:+}\n"))
+            .and_then(|()| std::fs::rename(fresh, file))
+            .expect("a working disk");
     }
 
     /// A place for a file of this fleet's own.

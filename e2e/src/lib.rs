@@ -11,4 +11,4 @@ pub use agent::Agent;
 pub use api::{Api, Reply};
 pub use fleet::{Cli, Fleet, Setup};
 pub use postgres::Postgres;
-pub use process::{Process, binary, eventually, free_port, is_alive, memory_kib, signal};
+pub use process::{Process, binary, eventually, free_port, is_alive, memory_kib, signal, tool};

@@ -119,6 +119,22 @@ pub fn command(name: &str, small_disk: Option<&Path>) -> Command {
     command
 }
 
+/// If the file exists, the process's wall clock is off by what that says at each moment, such as `+2h`.
+pub fn with_clock<'a>(command: &'a mut Command, file: &Path) -> &'a mut Command {
+    if file.exists() {
+        command.env("LD_PRELOAD", tool("LIBFAKETIME")).env("FAKETIME_TIMESTAMP_FILE", file);
+        command.envs(["FAKETIME_NO_CACHE", "FAKETIME_DONT_FAKE_MONOTONIC"].map(|name| (name, "1")));
+    }
+    command
+}
+
+/// The path of something that the test task has set up.
+pub fn tool(variable: &str) -> PathBuf {
+    std::env::var_os(variable)
+        .unwrap_or_else(|| panic!("{variable} is not set; run `cargo xtask test`"))
+        .into()
+}
+
 /// A path as the process sees it, mounts of its own included.
 pub fn seen_by(pid: u32, path: &Path) -> PathBuf {
     format!("/proc/{pid}/root{}", path.display()).into()

@@ -64,7 +64,7 @@ impl Live {
                 Some(EventKind::Resync) => [live.hosts, live.jobs].into_iter().for_each(Subject::touch),
                 Some(EventKind::Host) => live.hosts.touch(),
                 Some(EventKind::Job | EventKind::Execution) => live.jobs.touch(),
-                Some(EventKind::Output) => {}
+                Some(EventKind::Output | EventKind::Queue | EventKind::Step) => {}
             }
             true
         });

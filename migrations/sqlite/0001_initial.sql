@@ -21,6 +21,10 @@ CREATE TABLE grants (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT N
 CREATE TABLE approval_rules (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
 CREATE TABLE join_tokens (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
 CREATE TABLE webhooks (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE queue_definitions (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE queue_versions (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE crons (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE cron_versions (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
 
 CREATE TABLE hosts (
     id TEXT PRIMARY KEY,
@@ -58,6 +62,45 @@ CREATE TABLE executions (
     PRIMARY KEY (job_id, position)
 );
 CREATE INDEX executions_by_host ON executions (host_id, job_id);
+
+CREATE TABLE queues (
+    id TEXT PRIMARY KEY,
+    state TEXT NOT NULL,
+    idempotency_key TEXT,
+    ended_at BIGINT,
+    status TEXT NOT NULL,
+    record TEXT NOT NULL,
+    spec TEXT NOT NULL
+);
+CREATE INDEX queues_by_state ON queues (state, id);
+CREATE UNIQUE INDEX queues_by_key ON queues (idempotency_key) WHERE idempotency_key IS NOT NULL;
+
+-- A step with no row is pending.
+CREATE TABLE steps (queue_id TEXT NOT NULL, slot BIGINT NOT NULL, status TEXT NOT NULL, PRIMARY KEY (queue_id, slot));
+
+-- `queue_id` is the id of the first step among those that are joined, and becomes their queue's.
+CREATE TABLE drafts (id TEXT PRIMARY KEY, queue_id TEXT NOT NULL, user_id TEXT NOT NULL, step TEXT NOT NULL);
+CREATE INDEX drafts_by_queue ON drafts (queue_id);
+
+-- `source` is empty for the scheduler, a host's id in agent mode, and the work's id for a run on request.
+CREATE TABLE cron_runs (
+    cron_id TEXT NOT NULL,
+    scheduled_at BIGINT NOT NULL,
+    source TEXT NOT NULL,
+    work_id TEXT NOT NULL,
+    run TEXT NOT NULL,
+    PRIMARY KEY (cron_id, scheduled_at, source)
+);
+CREATE INDEX cron_runs_by_source ON cron_runs (cron_id, source, scheduled_at);
+CREATE INDEX cron_runs_by_time ON cron_runs (scheduled_at);
+
+-- How a cron stands on each host and, under an empty `host_id`, in the scheduler.
+CREATE TABLE cron_standings (
+    cron_id TEXT NOT NULL,
+    host_id TEXT NOT NULL,
+    standing TEXT NOT NULL,
+    PRIMARY KEY (cron_id, host_id)
+);
 
 -- An entry is written here with its action, and moves to `audit` when the leader chains it.
 CREATE TABLE audit_pending (arrival INTEGER PRIMARY KEY, entry TEXT NOT NULL, mac BLOB NOT NULL);

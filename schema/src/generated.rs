@@ -30,6 +30,8 @@ impl Ending {
   pub const NOT_STARTED: Ending = Ending(4);
   pub const EXPIRED: Ending = Ending(5);
   pub const LOST: Ending = Ending(6);
+  pub const SKIPPED: Ending = Ending(7);
+  pub const MISSED: Ending = Ending(8);
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::EXITED,
     Self::TIMED_OUT,
@@ -37,6 +39,8 @@ impl Ending {
     Self::NOT_STARTED,
     Self::EXPIRED,
     Self::LOST,
+    Self::SKIPPED,
+    Self::MISSED,
   ];
 }
 
@@ -60,6 +64,8 @@ impl From<i32> for Ending {
       4 => Ending::NOT_STARTED,
       5 => Ending::EXPIRED,
       6 => Ending::LOST,
+      7 => Ending::SKIPPED,
+      8 => Ending::MISSED,
       _ => Ending(i)
     }
   }
@@ -84,6 +90,125 @@ impl From<&Ending> for i32 {
 }
 
 //
+// Slot
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Slot {
+  pub cron_id: String,
+  pub version: i32,
+  pub scheduled_ms: i64,
+  pub ticket: Option<String>,
+  pub on_request: Option<bool>,
+  pub exclusive: Option<bool>,
+}
+
+impl Slot {
+  pub fn new<F4, F5, F6>(cron_id: String, version: i32, scheduled_ms: i64, ticket: F4, on_request: F5, exclusive: F6) -> Slot where F4: Into<Option<String>>, F5: Into<Option<bool>>, F6: Into<Option<bool>> {
+    Slot {
+      cron_id,
+      version,
+      scheduled_ms,
+      ticket: ticket.into(),
+      on_request: on_request.into(),
+      exclusive: exclusive.into(),
+    }
+  }
+}
+
+impl TSerializable for Slot {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Slot> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<i32> = None;
+    let mut f_3: Option<i64> = None;
+    let mut f_4: Option<String> = None;
+    let mut f_5: Option<bool> = None;
+    let mut f_6: Option<bool> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_i32()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_i64()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let val = i_prot.read_string()?;
+          f_4 = Some(val);
+        },
+        5 => {
+          let val = i_prot.read_bool()?;
+          f_5 = Some(val);
+        },
+        6 => {
+          let val = i_prot.read_bool()?;
+          f_6 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Slot.cron_id", &f_1)?;
+    verify_required_field_exists("Slot.version", &f_2)?;
+    verify_required_field_exists("Slot.scheduled_ms", &f_3)?;
+    let ret = Slot {
+      cron_id: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      version: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      scheduled_ms: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      ticket: f_4,
+      on_request: f_5,
+      exclusive: f_6,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Slot");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("cronId", TType::String, 1))?;
+    o_prot.write_string(&self.cron_id)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("version", TType::I32, 2))?;
+    o_prot.write_i32(self.version)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("scheduledMs", TType::I64, 3))?;
+    o_prot.write_i64(self.scheduled_ms)?;
+    o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.ticket {
+      o_prot.write_field_begin(&TFieldIdentifier::new("ticket", TType::String, 4))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(fld_var) = self.on_request {
+      o_prot.write_field_begin(&TFieldIdentifier::new("onRequest", TType::Bool, 5))?;
+      o_prot.write_bool(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(fld_var) = self.exclusive {
+      o_prot.write_field_begin(&TFieldIdentifier::new("exclusive", TType::Bool, 6))?;
+      o_prot.write_bool(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
 // Instruct
 //
 
@@ -97,10 +222,12 @@ pub struct Instruct {
   pub run_as: Option<String>,
   pub deadline_ms: Option<i64>,
   pub cancel: Option<bool>,
+  pub variables: Option<BTreeMap<String, String>>,
+  pub slot: Option<Slot>,
 }
 
 impl Instruct {
-  pub fn new<F1, F2, F3, F10, F11, F12, F13, F14>(instruct: F1, id: F2, param: F3, job_id: F10, timeout_ms: F11, run_as: F12, deadline_ms: F13, cancel: F14) -> Instruct where F1: Into<Option<String>>, F2: Into<Option<String>>, F3: Into<Option<BTreeMap<String, String>>>, F10: Into<Option<String>>, F11: Into<Option<i64>>, F12: Into<Option<String>>, F13: Into<Option<i64>>, F14: Into<Option<bool>> {
+  pub fn new<F1, F2, F3, F10, F11, F12, F13, F14, F15, F16>(instruct: F1, id: F2, param: F3, job_id: F10, timeout_ms: F11, run_as: F12, deadline_ms: F13, cancel: F14, variables: F15, slot: F16) -> Instruct where F1: Into<Option<String>>, F2: Into<Option<String>>, F3: Into<Option<BTreeMap<String, String>>>, F10: Into<Option<String>>, F11: Into<Option<i64>>, F12: Into<Option<String>>, F13: Into<Option<i64>>, F14: Into<Option<bool>>, F15: Into<Option<BTreeMap<String, String>>>, F16: Into<Option<Slot>> {
     Instruct {
       instruct: instruct.into(),
       id: id.into(),
@@ -110,6 +237,8 @@ impl Instruct {
       run_as: run_as.into(),
       deadline_ms: deadline_ms.into(),
       cancel: cancel.into(),
+      variables: variables.into(),
+      slot: slot.into(),
     }
   }
 }
@@ -125,6 +254,8 @@ impl TSerializable for Instruct {
     let mut f_12: Option<String> = None;
     let mut f_13: Option<i64> = None;
     let mut f_14: Option<bool> = None;
+    let mut f_15: Option<BTreeMap<String, String>> = None;
+    let mut f_16: Option<Slot> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -171,6 +302,21 @@ impl TSerializable for Instruct {
           let val = i_prot.read_bool()?;
           f_14 = Some(val);
         },
+        15 => {
+          let map_ident = i_prot.read_map_begin()?;
+          let mut val: BTreeMap<String, String> = BTreeMap::new();
+          for _ in 0..map_ident.size {
+            let map_key_2 = i_prot.read_string()?;
+            let map_val_3 = i_prot.read_string()?;
+            val.insert(map_key_2, map_val_3);
+          }
+          i_prot.read_map_end()?;
+          f_15 = Some(val);
+        },
+        16 => {
+          let val = Slot::read_from_in_protocol(i_prot)?;
+          f_16 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -187,6 +333,8 @@ impl TSerializable for Instruct {
       run_as: f_12,
       deadline_ms: f_13,
       cancel: f_14,
+      variables: f_15,
+      slot: f_16,
     };
     Ok(ret)
   }
@@ -236,6 +384,21 @@ impl TSerializable for Instruct {
     if let Some(fld_var) = self.cancel {
       o_prot.write_field_begin(&TFieldIdentifier::new("cancel", TType::Bool, 14))?;
       o_prot.write_bool(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.variables {
+      o_prot.write_field_begin(&TFieldIdentifier::new("variables", TType::Map, 15))?;
+      o_prot.write_map_begin(&TMapIdentifier::new(TType::String, TType::String, fld_var.len() as i32))?;
+      for (k, v) in fld_var {
+        o_prot.write_string(k)?;
+        o_prot.write_string(v)?;
+      }
+      o_prot.write_map_end()?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.slot {
+      o_prot.write_field_begin(&TFieldIdentifier::new("slot", TType::Struct, 16))?;
+      fld_var.write_to_out_protocol(o_prot)?;
       o_prot.write_field_end()?
     }
     o_prot.write_field_stop()?;
@@ -691,13 +854,15 @@ impl TSerializable for HostCertificate {
 pub struct Attachment {
   pub host_name: String,
   pub max_running: i64,
+  pub reboot_command: String,
 }
 
 impl Attachment {
-  pub fn new(host_name: String, max_running: i64) -> Attachment {
+  pub fn new(host_name: String, max_running: i64, reboot_command: String) -> Attachment {
     Attachment {
       host_name,
       max_running,
+      reboot_command,
     }
   }
 }
@@ -707,6 +872,7 @@ impl TSerializable for Attachment {
     i_prot.read_struct_begin()?;
     let mut f_1: Option<String> = None;
     let mut f_2: Option<i64> = None;
+    let mut f_3: Option<String> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -722,6 +888,10 @@ impl TSerializable for Attachment {
           let val = i_prot.read_i64()?;
           f_2 = Some(val);
         },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -731,9 +901,11 @@ impl TSerializable for Attachment {
     i_prot.read_struct_end()?;
     verify_required_field_exists("Attachment.host_name", &f_1)?;
     verify_required_field_exists("Attachment.max_running", &f_2)?;
+    verify_required_field_exists("Attachment.reboot_command", &f_3)?;
     let ret = Attachment {
       host_name: f_1.expect("auto-generated code should have checked for presence of required fields"),
       max_running: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      reboot_command: f_3.expect("auto-generated code should have checked for presence of required fields"),
     };
     Ok(ret)
   }
@@ -745,6 +917,9 @@ impl TSerializable for Attachment {
     o_prot.write_field_end()?;
     o_prot.write_field_begin(&TFieldIdentifier::new("maxRunning", TType::I64, 2))?;
     o_prot.write_i64(self.max_running)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("rebootCommand", TType::String, 3))?;
+    o_prot.write_string(&self.reboot_command)?;
     o_prot.write_field_end()?;
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
@@ -797,8 +972,8 @@ impl TSerializable for Holdings {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_2 = i_prot.read_string()?;
-            val.push(list_elem_2);
+            let list_elem_4 = i_prot.read_string()?;
+            val.push(list_elem_4);
           }
           i_prot.read_list_end()?;
           f_3 = Some(val);
@@ -894,9 +1069,9 @@ impl TSerializable for Heartbeat {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, String> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_3 = i_prot.read_string()?;
-            let map_val_4 = i_prot.read_string()?;
-            val.insert(map_key_3, map_val_4);
+            let map_key_5 = i_prot.read_string()?;
+            let map_val_6 = i_prot.read_string()?;
+            val.insert(map_key_5, map_val_6);
           }
           i_prot.read_map_end()?;
           f_4 = Some(val);
@@ -1072,8 +1247,8 @@ impl TSerializable for Hello {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_5 = i_prot.read_string()?;
-            val.push(list_elem_5);
+            let list_elem_7 = i_prot.read_string()?;
+            val.push(list_elem_7);
           }
           i_prot.read_list_end()?;
           f_5 = Some(val);
@@ -1371,15 +1546,17 @@ pub struct Progress {
   pub age_ms: i64,
   pub output_bytes: i64,
   pub journal_seq: i64,
+  pub slot: Option<Slot>,
 }
 
 impl Progress {
-  pub fn new(id: String, age_ms: i64, output_bytes: i64, journal_seq: i64) -> Progress {
+  pub fn new<F5>(id: String, age_ms: i64, output_bytes: i64, journal_seq: i64, slot: F5) -> Progress where F5: Into<Option<Slot>> {
     Progress {
       id,
       age_ms,
       output_bytes,
       journal_seq,
+      slot: slot.into(),
     }
   }
 }
@@ -1391,6 +1568,7 @@ impl TSerializable for Progress {
     let mut f_2: Option<i64> = None;
     let mut f_3: Option<i64> = None;
     let mut f_4: Option<i64> = None;
+    let mut f_5: Option<Slot> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -1414,6 +1592,10 @@ impl TSerializable for Progress {
           let val = i_prot.read_i64()?;
           f_4 = Some(val);
         },
+        5 => {
+          let val = Slot::read_from_in_protocol(i_prot)?;
+          f_5 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -1430,6 +1612,7 @@ impl TSerializable for Progress {
       age_ms: f_2.expect("auto-generated code should have checked for presence of required fields"),
       output_bytes: f_3.expect("auto-generated code should have checked for presence of required fields"),
       journal_seq: f_4.expect("auto-generated code should have checked for presence of required fields"),
+      slot: f_5,
     };
     Ok(ret)
   }
@@ -1448,6 +1631,11 @@ impl TSerializable for Progress {
     o_prot.write_field_begin(&TFieldIdentifier::new("journalSeq", TType::I64, 4))?;
     o_prot.write_i64(self.journal_seq)?;
     o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.slot {
+      o_prot.write_field_begin(&TFieldIdentifier::new("slot", TType::Struct, 5))?;
+      fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
   }
@@ -1620,6 +1808,493 @@ impl TSerializable for OutputSlice {
     o_prot.write_field_begin(&TFieldIdentifier::new("total", TType::I64, 3))?;
     o_prot.write_i64(self.total)?;
     o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// Assignment
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Assignment {
+  pub cron_id: String,
+  pub version: i32,
+  pub ticket: String,
+  pub rule: String,
+  pub zone: String,
+  pub overlap: String,
+  pub lateness_ms: i64,
+  pub catch_up: bool,
+  pub delay_ms: i64,
+  pub after_ms: i64,
+  pub work: Instruct,
+  pub reported_ms: i64,
+  pub until_ms: Option<i64>,
+}
+
+impl Assignment {
+  pub fn new<F13>(cron_id: String, version: i32, ticket: String, rule: String, zone: String, overlap: String, lateness_ms: i64, catch_up: bool, delay_ms: i64, after_ms: i64, work: Instruct, reported_ms: i64, until_ms: F13) -> Assignment where F13: Into<Option<i64>> {
+    Assignment {
+      cron_id,
+      version,
+      ticket,
+      rule,
+      zone,
+      overlap,
+      lateness_ms,
+      catch_up,
+      delay_ms,
+      after_ms,
+      work,
+      reported_ms,
+      until_ms: until_ms.into(),
+    }
+  }
+}
+
+impl TSerializable for Assignment {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Assignment> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<i32> = None;
+    let mut f_3: Option<String> = None;
+    let mut f_4: Option<String> = None;
+    let mut f_5: Option<String> = None;
+    let mut f_6: Option<String> = None;
+    let mut f_7: Option<i64> = None;
+    let mut f_8: Option<bool> = None;
+    let mut f_9: Option<i64> = None;
+    let mut f_10: Option<i64> = None;
+    let mut f_11: Option<Instruct> = None;
+    let mut f_12: Option<i64> = None;
+    let mut f_13: Option<i64> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_i32()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let val = i_prot.read_string()?;
+          f_4 = Some(val);
+        },
+        5 => {
+          let val = i_prot.read_string()?;
+          f_5 = Some(val);
+        },
+        6 => {
+          let val = i_prot.read_string()?;
+          f_6 = Some(val);
+        },
+        7 => {
+          let val = i_prot.read_i64()?;
+          f_7 = Some(val);
+        },
+        8 => {
+          let val = i_prot.read_bool()?;
+          f_8 = Some(val);
+        },
+        9 => {
+          let val = i_prot.read_i64()?;
+          f_9 = Some(val);
+        },
+        10 => {
+          let val = i_prot.read_i64()?;
+          f_10 = Some(val);
+        },
+        11 => {
+          let val = Instruct::read_from_in_protocol(i_prot)?;
+          f_11 = Some(val);
+        },
+        12 => {
+          let val = i_prot.read_i64()?;
+          f_12 = Some(val);
+        },
+        13 => {
+          let val = i_prot.read_i64()?;
+          f_13 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Assignment.cron_id", &f_1)?;
+    verify_required_field_exists("Assignment.version", &f_2)?;
+    verify_required_field_exists("Assignment.ticket", &f_3)?;
+    verify_required_field_exists("Assignment.rule", &f_4)?;
+    verify_required_field_exists("Assignment.zone", &f_5)?;
+    verify_required_field_exists("Assignment.overlap", &f_6)?;
+    verify_required_field_exists("Assignment.lateness_ms", &f_7)?;
+    verify_required_field_exists("Assignment.catch_up", &f_8)?;
+    verify_required_field_exists("Assignment.delay_ms", &f_9)?;
+    verify_required_field_exists("Assignment.after_ms", &f_10)?;
+    verify_required_field_exists("Assignment.work", &f_11)?;
+    verify_required_field_exists("Assignment.reported_ms", &f_12)?;
+    let ret = Assignment {
+      cron_id: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      version: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      ticket: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      rule: f_4.expect("auto-generated code should have checked for presence of required fields"),
+      zone: f_5.expect("auto-generated code should have checked for presence of required fields"),
+      overlap: f_6.expect("auto-generated code should have checked for presence of required fields"),
+      lateness_ms: f_7.expect("auto-generated code should have checked for presence of required fields"),
+      catch_up: f_8.expect("auto-generated code should have checked for presence of required fields"),
+      delay_ms: f_9.expect("auto-generated code should have checked for presence of required fields"),
+      after_ms: f_10.expect("auto-generated code should have checked for presence of required fields"),
+      work: f_11.expect("auto-generated code should have checked for presence of required fields"),
+      reported_ms: f_12.expect("auto-generated code should have checked for presence of required fields"),
+      until_ms: f_13,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Assignment");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("cronId", TType::String, 1))?;
+    o_prot.write_string(&self.cron_id)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("version", TType::I32, 2))?;
+    o_prot.write_i32(self.version)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("ticket", TType::String, 3))?;
+    o_prot.write_string(&self.ticket)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("rule", TType::String, 4))?;
+    o_prot.write_string(&self.rule)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("zone", TType::String, 5))?;
+    o_prot.write_string(&self.zone)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("overlap", TType::String, 6))?;
+    o_prot.write_string(&self.overlap)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("latenessMs", TType::I64, 7))?;
+    o_prot.write_i64(self.lateness_ms)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("catchUp", TType::Bool, 8))?;
+    o_prot.write_bool(self.catch_up)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("delayMs", TType::I64, 9))?;
+    o_prot.write_i64(self.delay_ms)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("afterMs", TType::I64, 10))?;
+    o_prot.write_i64(self.after_ms)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("work", TType::Struct, 11))?;
+    self.work.write_to_out_protocol(o_prot)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("reportedMs", TType::I64, 12))?;
+    o_prot.write_i64(self.reported_ms)?;
+    o_prot.write_field_end()?;
+    if let Some(fld_var) = self.until_ms {
+      o_prot.write_field_begin(&TFieldIdentifier::new("untilMs", TType::I64, 13))?;
+      o_prot.write_i64(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// CronSet
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct CronSet {
+  pub crons: Vec<Assignment>,
+  pub handed_over: BTreeMap<String, i64>,
+}
+
+impl CronSet {
+  pub fn new(crons: Vec<Assignment>, handed_over: BTreeMap<String, i64>) -> CronSet {
+    CronSet {
+      crons,
+      handed_over,
+    }
+  }
+}
+
+impl TSerializable for CronSet {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<CronSet> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<Vec<Assignment>> = None;
+    let mut f_2: Option<BTreeMap<String, i64>> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<Assignment> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
+          for _ in 0..list_ident.size {
+            let list_elem_8 = Assignment::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_8);
+          }
+          i_prot.read_list_end()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let map_ident = i_prot.read_map_begin()?;
+          let mut val: BTreeMap<String, i64> = BTreeMap::new();
+          for _ in 0..map_ident.size {
+            let map_key_9 = i_prot.read_string()?;
+            let map_val_10 = i_prot.read_i64()?;
+            val.insert(map_key_9, map_val_10);
+          }
+          i_prot.read_map_end()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("CronSet.crons", &f_1)?;
+    verify_required_field_exists("CronSet.handed_over", &f_2)?;
+    let ret = CronSet {
+      crons: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      handed_over: f_2.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("CronSet");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("crons", TType::List, 1))?;
+    o_prot.write_list_begin(&TListIdentifier::new(TType::Struct, self.crons.len() as i32))?;
+    for e in &self.crons {
+      e.write_to_out_protocol(o_prot)?;
+    }
+    o_prot.write_list_end()?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("handedOver", TType::Map, 2))?;
+    o_prot.write_map_begin(&TMapIdentifier::new(TType::String, TType::I64, self.handed_over.len() as i32))?;
+    for (k, v) in &self.handed_over {
+      o_prot.write_string(k)?;
+      o_prot.write_i64(*v)?;
+    }
+    o_prot.write_map_end()?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// KeptCrons
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct KeptCrons {
+  pub crons: Vec<Assignment>,
+  pub attachment: Attachment,
+  pub place: String,
+  pub boot_id: String,
+}
+
+impl KeptCrons {
+  pub fn new(crons: Vec<Assignment>, attachment: Attachment, place: String, boot_id: String) -> KeptCrons {
+    KeptCrons {
+      crons,
+      attachment,
+      place,
+      boot_id,
+    }
+  }
+}
+
+impl TSerializable for KeptCrons {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<KeptCrons> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<Vec<Assignment>> = None;
+    let mut f_2: Option<Attachment> = None;
+    let mut f_3: Option<String> = None;
+    let mut f_4: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<Assignment> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
+          for _ in 0..list_ident.size {
+            let list_elem_11 = Assignment::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_11);
+          }
+          i_prot.read_list_end()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = Attachment::read_from_in_protocol(i_prot)?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let val = i_prot.read_string()?;
+          f_4 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("KeptCrons.crons", &f_1)?;
+    verify_required_field_exists("KeptCrons.attachment", &f_2)?;
+    verify_required_field_exists("KeptCrons.place", &f_3)?;
+    verify_required_field_exists("KeptCrons.boot_id", &f_4)?;
+    let ret = KeptCrons {
+      crons: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      attachment: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      place: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      boot_id: f_4.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("KeptCrons");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("crons", TType::List, 1))?;
+    o_prot.write_list_begin(&TListIdentifier::new(TType::Struct, self.crons.len() as i32))?;
+    for e in &self.crons {
+      e.write_to_out_protocol(o_prot)?;
+    }
+    o_prot.write_list_end()?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("attachment", TType::Struct, 2))?;
+    self.attachment.write_to_out_protocol(o_prot)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("place", TType::String, 3))?;
+    o_prot.write_string(&self.place)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("bootId", TType::String, 4))?;
+    o_prot.write_string(&self.boot_id)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// CrontabFile
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct CrontabFile {
+  pub path: String,
+  pub user: Option<String>,
+  pub text: Vec<u8>,
+  pub error: Option<String>,
+}
+
+impl CrontabFile {
+  pub fn new<F2, F4>(path: String, user: F2, text: Vec<u8>, error: F4) -> CrontabFile where F2: Into<Option<String>>, F4: Into<Option<String>> {
+    CrontabFile {
+      path,
+      user: user.into(),
+      text,
+      error: error.into(),
+    }
+  }
+}
+
+impl TSerializable for CrontabFile {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<CrontabFile> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<String> = None;
+    let mut f_3: Option<Vec<u8>> = None;
+    let mut f_4: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_string()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_bytes()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let val = i_prot.read_string()?;
+          f_4 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("CrontabFile.path", &f_1)?;
+    verify_required_field_exists("CrontabFile.text", &f_3)?;
+    let ret = CrontabFile {
+      path: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      user: f_2,
+      text: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      error: f_4,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("CrontabFile");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("path", TType::String, 1))?;
+    o_prot.write_string(&self.path)?;
+    o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.user {
+      o_prot.write_field_begin(&TFieldIdentifier::new("user", TType::String, 2))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_begin(&TFieldIdentifier::new("text", TType::String, 3))?;
+    o_prot.write_bytes(&self.text)?;
+    o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.error {
+      o_prot.write_field_begin(&TFieldIdentifier::new("error", TType::String, 4))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
   }

@@ -48,11 +48,17 @@ impl Instruct {
             instruct: self.instruct.clone(),
             id: self.id.clone(),
             job_id: self.job_id.clone(),
+            slot: self.slot.clone(),
             ..Self::default()
         }
     }
 
     pub fn execution_id(&self) -> &str {
         self.id.as_deref().unwrap_or_default()
+    }
+
+    /// Its slot, if the host fired it by itself.
+    pub fn own_slot(&self) -> Option<&Slot> {
+        self.slot.as_ref().filter(|slot| slot.ticket.is_some())
     }
 }

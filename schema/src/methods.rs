@@ -27,6 +27,8 @@ methods! {
     InvokeSync "instructionInvokeSync" (Instruct) -> Reinstruct;
     ReadOutput "readOutput" (OutputRequest) -> OutputSlice;
     Probe "probe" (String) -> String;
+    AssignCrons "assignCrons" (CronSet) -> String;
+    ReadCrontabs "readCrontabs" (String) -> Vec<CrontabFile>;
     Attach "attach" (Attachment) -> Holdings;
     DataTransport "dataTransport" (Reinstruct) -> String;
     Enrol "enrol" (Enrolment) -> Enrolled;

@@ -25,7 +25,8 @@ pub fn decode<T>(
         .max_string_size(Some(bytes.len()))
         .max_container_size(Some(bytes.len().min(MAX_CONTAINER_ITEMS)))
         .build()?;
-    read(&mut TBinaryInputProtocol::with_config(bytes, true, limits))
+    // Not strict, since some stock clients still write the old header by default.
+    read(&mut TBinaryInputProtocol::with_config(bytes, false, limits))
 }
 
 /// Appends what `write` writes to `bytes`.
@@ -78,3 +79,4 @@ macro_rules! structs {
 
 structs!(Instruct, Reinstruct, Enrolment, Enrolled, Hello, Welcome, Heartbeat, HeartbeatReply);
 structs!(Attachment, Holdings, Progress, OutputRequest, OutputSlice);
+structs!(CronSet, KeptCrons, CrontabFile);

@@ -2,11 +2,16 @@
 
 use std::sync::Arc;
 
+use crate::plan::Planner;
+use drover_model::rights::Rights;
 use drover_model::system::Scheduler;
 use drover_store::{Leadership, Store, Transaction};
+use parking_lot::RwLock;
 use tokio::sync::Notify;
 
 use crate::audit::{AuditLog, Entry};
+use crate::crons::Crons;
+use crate::definitions::Definitions;
 use crate::directory::{Directory, SharedDirectory};
 use crate::engine::Engine;
 use crate::events::Hub;
@@ -28,6 +33,9 @@ pub struct Parts {
     pub keys: Keys,
     pub directory: SharedDirectory,
     pub fleet: Fleet,
+    /// Locked after `fleet`, never before.
+    pub crons: RwLock<Crons>,
+    pub definitions: Definitions,
     pub engine: Engine,
     pub events: Hub,
     pub audit: AuditLog,
@@ -40,6 +48,11 @@ pub struct Parts {
 impl Parts {
     pub fn directory(&self) -> Arc<Directory> {
         self.directory.current()
+    }
+
+    /// Decides something against the fleet and the directory as they stand.
+    pub fn plan<T>(&self, rights: &Rights, decide: impl FnOnce(Planner) -> T) -> T {
+        decide(Planner { hosts: &self.fleet.read(), directory: &self.directory(), rights })
     }
 
     /// Commits a change with its audit entry.

@@ -73,6 +73,11 @@ impl Caller {
         self.identity.as_ref().is_some_and(|(_, token)| token.user_id == user_id)
     }
 
+    /// Whether this is the owner, with all of their rights.
+    pub fn is_whole(&self, owner: &Owner) -> bool {
+        self.is_user(&owner.user_id) && self.rights.scope.is_none()
+    }
+
     /// For what concerns the whole fleet.
     pub fn require(&self, permission: Permission) -> Result<()> {
         if self.rights.has_everywhere(permission) {

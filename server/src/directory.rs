@@ -31,6 +31,8 @@ impl Member {
 #[derive(Default)]
 pub struct Directory {
     pub version: i64,
+    /// Changes with users, grants and rules, but not with each sign-in.
+    pub access_digest: String,
     /// By id.
     pub members: HashMap<String, Arc<Member>>,
     /// By id, each with its scope.
@@ -76,6 +78,12 @@ impl Directory {
         directory.rules =
             reader.documents::<ApprovalRule>().await?.into_iter().map(Rule::new).collect::<Result<_>>()?;
         directory.webhooks = reader.documents().await?;
+        let users: BTreeMap<_, _> =
+            directory.members.iter().map(|(id, member)| (id, member.user())).collect();
+        let rules: Vec<_> = directory.rules.iter().map(|rule| &rule.rule).collect();
+        directory.access_digest = crate::keys::sha256(
+            serde_json::json!([users, directory.roles, directory.grants, rules]).to_string(),
+        );
         Ok(directory)
     }
 

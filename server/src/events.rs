@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use drover_model::system::{Event, EventKind};
+use drover_store::clearance::Clearance;
 use drover_store::executions::ExecutionRow;
 use drover_store::jobs::JobRow;
 use parking_lot::Mutex;
@@ -16,13 +17,23 @@ pub struct Notice {
     pub event: Event,
     /// Whoever can see one of these may hear of it.
     pub host_ids: Vec<String>,
+    /// Of a queue: whoever can read all of this may hear of it.
+    pub clearance: Option<Arc<Clearance>>,
 }
 
 impl Notice {
+    pub fn new(event: Event, host_ids: Vec<String>) -> Self {
+        Self { event, host_ids, clearance: None }
+    }
+
     pub fn host(id: &str, name: &str, state: &str) -> Self {
-        let event =
-            Event { kind: EventKind::Host, job_id: None, host: Some(name.into()), state: Some(state.into()) };
-        Self { event, host_ids: vec![id.into()] }
+        let event = Event {
+            kind: EventKind::Host,
+            host: Some(name.into()),
+            state: Some(state.into()),
+            ..Event::default()
+        };
+        Self::new(event, vec![id.into()])
     }
 }
 
@@ -34,7 +45,7 @@ struct End(Option<EndedJob>);
 
 pub struct Hub {
     notices: broadcast::Sender<Arc<Vec<Notice>>>,
-    /// By job. Many calls wait at once, and each must wake only for its own.
+    /// By job or queue. Many calls wait at once, and each must wake only for its own.
     endings: Mutex<HashMap<String, watch::Sender<Option<End>>>>,
 }
 
@@ -62,14 +73,14 @@ impl Hub {
         }
     }
 
-    /// Wakes all who wait for a job that is not among the open ones: a commit that seemed to fail may have ended it.
+    /// Wakes all who wait for work that is not open: a commit that seemed to fail may have ended it.
     pub fn resync(&self, is_open: impl Fn(&str) -> bool) {
         self.endings
             .lock()
             .iter()
             .filter(|(id, _)| !is_open(id))
             .for_each(|(_, ending)| _ = ending.send_replace(Some(End(None))));
-        self.publish(vec![Notice { event: Event::default(), host_ids: Vec::new() }]);
+        self.publish(vec![Notice::new(Event::default(), Vec::new())]);
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Arc<Vec<Notice>>> {

@@ -78,15 +78,14 @@ async fn prune(app: &App) -> Result<Duration> {
 async fn prune_jobs(app: &App, cutoff: Timestamp) -> Result<()> {
     loop {
         let mut transaction = app.store.begin_as(app.leadership, None).await?;
-        match transaction.prune_jobs(cutoff, &ids_below(cutoff)).await? {
-            0 => return Ok(()),
-            jobs => {
-                let entry = Caller::system()
-                    .entry("job.prune")
-                    .details(json!({"jobs": jobs, "ended_before": cutoff}));
-                app.commit(transaction, entry).await?;
-            }
+        let jobs = transaction.prune_jobs(cutoff, &ids_below(cutoff)).await?;
+        let queues = transaction.prune_queues(cutoff, &ids_below(cutoff)).await?;
+        let cron_runs = transaction.prune_cron_runs(cutoff).await?;
+        if jobs + queues + cron_runs == 0 {
+            return Ok(());
         }
+        let details = json!({"jobs": jobs, "queues": queues, "cron_runs": cron_runs, "ended_before": cutoff});
+        app.commit(transaction, Caller::system().entry("job.prune").details(details)).await?;
     }
 }
 

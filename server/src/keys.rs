@@ -49,6 +49,11 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 }
 
 impl Keys {
+    /// Keyed, so that it helps nobody to guess a secret among the parts.
+    pub fn digest(&self, parts: &serde_json::Value) -> String {
+        hex::encode(hmac::sign(&self.audit_mac, format!("digest {parts}").as_bytes()))
+    }
+
     /// Makes the keys, and the key file if there is none, when the database has none yet.
     pub async fn load_or_create(store: &Store, key_file: &Path) -> anyhow::Result<Self> {
         let mut transaction = store.begin().await?;

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use crate::api::{self, Asset};
 use crate::app::{App, Parts};
 use crate::audit::AuditLog;
+use crate::definitions::Definitions;
 use crate::engine::Engine;
 use crate::fleet::{self, Fleet};
 use crate::keys::Keys;
@@ -171,6 +172,8 @@ impl Scheduler {
             scheduler,
             advertised: addresses.advertised,
             fleet: Fleet::load(&store).await?,
+            crons: Default::default(),
+            definitions: Definitions::load(&store).await?,
             audit: AuditLog::load(&store).await?,
             store,
             leadership,

@@ -78,6 +78,20 @@ pub fn postgres() -> Outcome<PathBuf> {
     locate().ok_or_else(|| "PostgreSQL's `initdb` is not on PATH".into())
 }
 
+/// Returns the library with which tests give a process a wall clock of its own.
+pub fn faketime() -> Outcome<PathBuf> {
+    let locate = || {
+        let per_architecture =
+            fs::read_dir("/usr/lib").into_iter().flatten().flatten().map(|entry| entry.path());
+        let folders = per_architecture.chain(["/usr/lib".into(), "/usr/lib64".into()]);
+        folders.map(|folder| folder.join("faketime/libfaketimeMT.so.1")).find(|library| library.exists())
+    };
+    if locate().is_none() {
+        install_package("libfaketime")?;
+    }
+    locate().ok_or_else(|| "libfaketime is not in /usr/lib".into())
+}
+
 pub fn browser() -> Outcome<PathBuf> {
     match std::env::var_os("CHROMIUM") {
         Some(path) => Ok(path.into()),
@@ -98,7 +112,7 @@ pub fn node_packages() -> Outcome {
 
 /// Returns the `bin` folder of a virtual environment that has them.
 pub fn python_packages() -> Outcome<PathBuf> {
-    const LIST: &str = "e2e/fuzz/requirements.txt";
+    const LIST: &str = "e2e/requirements.txt";
     let folder = tools().join("python");
     once_per_version(LIST, &folder, || {
         if output(&mut command("python3", &["-c", "import ensurepip"])).is_none() {

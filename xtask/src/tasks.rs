@@ -18,11 +18,14 @@ pub fn test() -> Outcome {
     setup::node_packages()?;
     setup::program("shellcheck", "shellcheck")?;
     setup::program("unshare", "util-linux")?;
+    setup::program("thrift", "thrift-compiler")?;
+    let faketime = setup::faketime()?;
     let python = setup::python_packages()?;
     lint(&python)?;
     run(&mut command("cargo", &["build", "--locked"]))?;
     // Most tests wait on other processes, so more of them than cores can run at once.
-    run(command("cargo", &["test", "--locked", "--", "--test-threads=4"]).env("POSTGRES_BIN", postgres))?;
+    let tools = [("POSTGRES_BIN", postgres), ("LIBFAKETIME", faketime), ("PYTHON", python.join("python"))];
+    run(command("cargo", &["test", "--locked", "--", "--test-threads=6"]).envs(tools))?;
     let binaries = target().join("debug");
     run(command(python.join("python"), &["e2e/fuzz/run.py"]).env("DROVER_BIN", &binaries))?;
     run(command("npm", &["test"]).env("CHROMIUM", browser).env("DROVER_BIN", &binaries))

@@ -1,11 +1,15 @@
-//! One `shell` execution, from its instruction to its result.
+//! One execution, from its instruction to its result.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use drover_model::Timestamp;
+use drover_model::jobs::{REBOOT, SHELL};
 use drover_runner::{Account, Capture, End, Process, Program, Spec};
-use drover_schema::{Captured, Ending, Instruct, OutputRequest, OutputSlice, Reinstruct, slice_output};
+use drover_schema::{
+    Attachment, Captured, Ending, Instruct, OutputRequest, OutputSlice, Reinstruct, slice_output,
+};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
@@ -16,7 +20,7 @@ const KEPT_OUTPUT_BYTES: usize = 1 << 20;
 /// What every execution on this host shares.
 #[derive(Clone)]
 pub struct Surroundings {
-    pub host_name: String,
+    pub attachment: Attachment,
     pub own_account: Account,
     pub output_grew: Arc<Notify>,
 }
@@ -91,15 +95,15 @@ pub async fn run(
 }
 
 async fn start(instruct: &Instruct, host: &Surroundings) -> anyhow::Result<(Process, String)> {
-    let module = instruct.instruct.as_deref().unwrap_or_default();
-    if module != "shell" {
-        bail!("this agent has no module `{module}`");
-    }
     let mut parameters = instruct.param.clone().unwrap_or_default();
-    let program = parameters
-        .remove("command")
-        .map(Program::Command)
-        .or_else(|| parameters.remove("script").map(Program::Script));
+    let program = match instruct.instruct.as_deref().unwrap_or_default() {
+        SHELL => parameters
+            .remove("command")
+            .map(Program::Command)
+            .or_else(|| parameters.remove("script").map(Program::Script)),
+        REBOOT => Some(Program::Command(host.attachment.reboot_command.clone())),
+        module => bail!("this agent has no module `{module}`"),
+    };
     let account = match instruct.run_as.clone().filter(|name| *name != host.own_account.name) {
         Some(name) => tokio::task::spawn_blocking(move || Account::named(&name)).await??,
         None => host.own_account.clone(),
@@ -107,8 +111,15 @@ async fn start(instruct: &Instruct, host: &Surroundings) -> anyhow::Result<(Proc
     let variables =
         parameters.into_iter().map(|(name, value)| (format!("DROVER_PARAM_{}", name.to_uppercase()), value));
     let job_id = instruct.job_id.clone().unwrap_or_default();
-    let variables =
-        variables.chain([("DROVER_HOST".into(), host.host_name.clone()), ("DROVER_JOB_ID".into(), job_id)]);
+    let variables = variables
+        .chain(instruct.variables.clone().unwrap_or_default())
+        .chain(
+            instruct
+                .slot
+                .iter()
+                .map(|slot| ("DROVER_SCHEDULED_AT".into(), Timestamp(slot.scheduled_ms).to_string())),
+        )
+        .chain([("DROVER_HOST".into(), host.attachment.host_name.clone()), ("DROVER_JOB_ID".into(), job_id)]);
     let user = account.name.clone();
     let spec = Spec {
         program: program.context("`shell` needs `command` or `script`")?,

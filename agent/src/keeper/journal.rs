@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,11 @@ const GROWTH_BYTES: u64 = 64 << 10;
 const COMPACT_AT_BYTES: u64 = 1 << 20;
 /// The scheduler never resends what it has committed; remembering some ids is a second guard.
 const REMEMBERED_IDS: usize = 1024;
+/// The ids of all that is held travel in one message.
+const MAX_HELD: usize = 50_000;
+const MAX_HELD_BYTES: u64 = 1 << 30;
+/// About the least that an entry takes.
+const ENTRY_BYTES: u64 = 128;
 
 enum Entry {
     Admitted(Box<Instruct>),
@@ -37,6 +43,10 @@ pub struct Journal {
     is_synced: bool,
     held: HashMap<String, Entry>,
     released: VecDeque<String>,
+    /// Ids of the results that have come since `take_finished`.
+    finished: Vec<String>,
+    /// By cron: the times whose slots this host has dealt with by itself.
+    handled: HashMap<String, RangeInclusive<i64>>,
 }
 
 impl Journal {
@@ -54,6 +64,8 @@ impl Journal {
             is_synced: true,
             held,
             released,
+            finished: Vec::new(),
+            handled: HashMap::new(),
         };
         let is_whole = journal.replay()?;
         if !is_whole {
@@ -99,14 +111,41 @@ impl Journal {
             Record::Header { journal_id, admitted } => (self.id, self.admitted) = (journal_id, admitted),
             Record::Admitted(instruct) => {
                 self.admitted += 1;
-                self.held.insert(instruct.execution_id().into(), Entry::Admitted(instruct.into()));
+                self.note_slot(&instruct);
+                self.held.insert(instruct.execution_id().into(), Entry::Admitted(instruct));
             }
+            Record::Handled { cron_id, slots } => _ = self.handled.insert(cron_id, slots),
             Record::Finished { result, .. } => {
+                result.ins.iter().for_each(|instruct| self.note_slot(instruct));
                 self.held.insert(result.execution_id().into(), Entry::Finished { offset: self.end, length });
             }
             Record::Released(id) => self.forget(id),
         }
         self.end += length;
+    }
+
+    fn note_slot(&mut self, instruct: &Instruct) {
+        if let Some(slot) = instruct.own_slot()
+            && let Some(slots) = self.handled.get_mut(&slot.cron_id)
+        {
+            *slots = *slots.start()..=slot.scheduled_ms.max(*slots.end());
+        }
+    }
+
+    pub fn handled(&self, cron_id: &str) -> Option<RangeInclusive<i64>> {
+        self.handled.get(cron_id).cloned()
+    }
+
+    pub fn set_handled(&mut self, cron_id: &str, slots: RangeInclusive<i64>) -> io::Result<()> {
+        if self.handled.get(cron_id) == Some(&slots) {
+            return Ok(());
+        }
+        self.append(Record::Handled { cron_id: cron_id.into(), slots })
+    }
+
+    /// Whether so many results await the scheduler that the host should start nothing more by itself.
+    pub fn is_full(&self) -> bool {
+        self.held.len() >= MAX_HELD || (self.end > MAX_HELD_BYTES && !self.held.is_empty())
     }
 
     fn forget(&mut self, id: String) {
@@ -146,11 +185,12 @@ impl Journal {
 
     /// The command may start once this and `sync` have succeeded. Its parameters are not stored.
     pub fn admit(&mut self, instruct: &Instruct) -> io::Result<()> {
-        self.append(Record::Admitted(instruct.without_parameters()))
+        self.append(Record::Admitted(instruct.without_parameters().into()))
     }
 
     pub fn finish(&mut self, result: Reinstruct) {
         let id = result.execution_id().to_owned();
+        self.finished.push(id.clone());
         let record = Record::Finished { wall_ms: wall_ms(), result: result.into() };
         match self.write(&record) {
             Ok(length) => self.apply(record, length),
@@ -159,6 +199,10 @@ impl Journal {
                 self.held.insert(id, Entry::Unsaved(record.into()));
             }
         }
+    }
+
+    pub fn take_finished(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.finished)
     }
 
     /// The result of a finished execution, with its age.
@@ -191,7 +235,8 @@ impl Journal {
         if self.append(Record::Released(id.into())).is_err() {
             self.forget(id.into());
         }
-        if self.end > COMPACT_AT_BYTES
+        if self.end > COMPACT_AT_BYTES + self.handled.len() as u64 * ENTRY_BYTES
+            && self.held.len() as u64 * ENTRY_BYTES < COMPACT_AT_BYTES / 2
             && self.held_bytes() < COMPACT_AT_BYTES / 2
             && let Err(error) = self.rewrite()
         {
@@ -202,7 +247,7 @@ impl Journal {
     fn held_bytes(&self) -> u64 {
         self.held
             .values()
-            .map(|entry| if let Entry::Finished { length, .. } = entry { *length } else { 128 })
+            .map(|entry| if let Entry::Finished { length, .. } = entry { *length } else { ENTRY_BYTES })
             .sum()
     }
 
@@ -213,11 +258,12 @@ impl Journal {
         Record::Header { journal_id: self.id.clone(), admitted: self.admitted - running as i64 }
             .append_to(&mut bytes);
         self.released.iter().for_each(|id| Record::Released(id.clone()).append_to(&mut bytes));
+        for (cron_id, slots) in self.handled.clone() {
+            Record::Handled { cron_id, slots }.append_to(&mut bytes);
+        }
         for (id, entry) in &self.held {
             match (entry, self.result(id)) {
-                (Entry::Admitted(instruct), _) => {
-                    Record::Admitted((**instruct).clone()).append_to(&mut bytes)
-                }
+                (Entry::Admitted(instruct), _) => Record::Admitted(instruct.clone()).append_to(&mut bytes),
                 (_, result) => {
                     let result = result.expect("the entry is finished");
                     let wall_ms = wall_ms() - result.age_ms.unwrap_or_default();

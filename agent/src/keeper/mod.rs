@@ -1,6 +1,7 @@
 //! The keeper: a second process that owns the running commands and their results, so that the agent
 //! can stop, crash or be replaced around it.
 
+mod crons;
 mod execution;
 mod journal;
 mod records;
@@ -14,13 +15,14 @@ use drover_link::{Calls, Link, Options};
 use drover_startup::files;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{Instant, sleep};
-use tracing::level_filters::LevelFilter;
+
+pub use self::crons::forget as forget_crons;
 
 const SOCKET: &str = "keeper.sock";
 const START_TIME: Duration = Duration::from_secs(10);
 
 /// Connects to this data folder's keeper, and starts one if there is none.
-pub async fn connect(log: LevelFilter) -> anyhow::Result<(Link, Calls)> {
+pub async fn connect(options: &crate::Options) -> anyhow::Result<(Link, Calls)> {
     let began = Instant::now();
     let mut child: Option<tokio::process::Child> = None;
     while began.elapsed() < START_TIME {
@@ -31,28 +33,30 @@ pub async fn connect(log: LevelFilter) -> anyhow::Result<(Link, Calls)> {
             Some(None) => {}
             Some(Some(status)) if !status.success() => bail!("the keeper did not start ({status})"),
             // None yet, or ours found one that was just leaving.
-            _ => child = Some(start(log).context("cannot start the keeper")?),
+            _ => child = Some(start(options).context("cannot start the keeper")?),
         }
         sleep(Duration::from_millis(5)).await;
     }
     bail!("the keeper does not answer")
 }
 
-fn start(log: LevelFilter) -> std::io::Result<tokio::process::Child> {
+fn start(options: &crate::Options) -> std::io::Result<tokio::process::Child> {
     // This path leads to our own binary even after an upgrade has replaced its file.
     let mut command = tokio::process::Command::new("/proc/self/exe");
     command
         .arg0("drover-agent")
         .args(["--keeper", "--data"])
         .arg(std::env::current_dir()?)
-        .arg(format!("--log={log}"));
+        .arg("--boot-id-file")
+        .arg(&options.boot_id_file)
+        .arg(format!("--log={}", options.common.log));
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DROVER_")) {
         command.env_remove(name);
     }
     command.stdin(Stdio::null()).stdout(Stdio::null()).spawn()
 }
 
-pub async fn serve() -> anyhow::Result<()> {
+pub async fn serve(place: String, boot_id: String) -> anyhow::Result<()> {
     // In its own session, neither it nor its commands get the agent's Ctrl-C or can open its terminal.
     nix::unistd::setsid().context("the keeper is for the agent to start")?;
     nix::sys::prctl::set_name(c"drover-keeper")?;
@@ -60,5 +64,5 @@ pub async fn serve() -> anyhow::Result<()> {
     let journal = journal::Journal::open("journal".as_ref()).context("cannot open the journal")?;
     let _ = std::fs::remove_file(SOCKET);
     let listener = UnixListener::bind(SOCKET).context("cannot make the keeper's socket")?;
-    state::Keeper::new(journal).run(listener).await
+    state::Keeper::new(journal, place, boot_id).run(listener).await
 }

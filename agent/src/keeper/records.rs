@@ -1,6 +1,7 @@
 //! The journal's format: records of length, CRC-32 and body, then zeros to the end of the file.
 
 use std::io::Read;
+use std::ops::RangeInclusive;
 
 use drover_schema::{Instruct, Reinstruct, Wire, decode, encode};
 
@@ -14,13 +15,18 @@ pub enum Record {
         journal_id: String,
         admitted: i64,
     },
-    Admitted(Instruct),
+    Admitted(Box<Instruct>),
     Finished {
         wall_ms: i64,
         result: Box<Reinstruct>,
     },
     /// The scheduler has committed this execution's result.
     Released(String),
+    /// Each later record of one of the cron's slots extends this.
+    Handled {
+        cron_id: String,
+        slots: RangeInclusive<i64>,
+    },
 }
 
 impl Record {
@@ -36,6 +42,11 @@ impl Record {
                 output.write_byte(3).and(output.write_i64(*wall_ms)).and(result.write(output))
             }
             Self::Released(id) => output.write_byte(4).and(id.write(output)),
+            Self::Handled { cron_id, slots } => output
+                .write_byte(5)
+                .and(cron_id.write(output))
+                .and(output.write_i64(*slots.start()))
+                .and(output.write_i64(*slots.end())),
         });
         let (prefix, body) = bytes[start..].split_at_mut(PREFIX_BYTES);
         prefix[..4].copy_from_slice(&(body.len() as u32).to_be_bytes());
@@ -56,11 +67,15 @@ impl Record {
         let record = decode(&body, |input| {
             Ok(match input.read_byte()? {
                 1 => Some(Self::Header { admitted: input.read_i64()?, journal_id: Wire::read(input)? }),
-                2 => Some(Self::Admitted(Wire::read(input)?)),
+                2 => Some(Self::Admitted(Box::new(Wire::read(input)?))),
                 3 => {
                     Some(Self::Finished { wall_ms: input.read_i64()?, result: Box::new(Wire::read(input)?) })
                 }
                 4 => Some(Self::Released(Wire::read(input)?)),
+                5 => Some(Self::Handled {
+                    cron_id: Wire::read(input)?,
+                    slots: input.read_i64()?..=input.read_i64()?,
+                }),
                 _ => None,
             })
         });

@@ -7,16 +7,17 @@ use std::time::Duration;
 use drover_link::{Call, Calls, Link, LinkError, Options};
 use drover_runner::Account;
 use drover_schema::methods::{
-    Attach, DataTransport, InvokeAsync, InvokeSync, Method, ReadOutput, ReportProgress,
+    AssignCrons, Attach, DataTransport, InvokeAsync, InvokeSync, Method, ReadOutput, ReportProgress,
 };
 use drover_schema::{
-    Attachment, Ending, Holdings, Instruct, OutputRequest, OutputSlice, Progress, Reinstruct,
+    Attachment, Ending, Holdings, Instruct, OutputRequest, OutputSlice, Progress, Reinstruct, Slot,
 };
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::crons::Crons;
 use super::execution::{self, LiveOutput, Surroundings, not_run};
 use super::journal::Journal;
 use crate::facts::clock_ms;
@@ -26,12 +27,15 @@ const MAX_DELIVERIES: usize = 16;
 const REDELIVERY_PAUSE: Duration = Duration::from_secs(1);
 /// A quick command is over, and its result committed, before either progress or a sync is due.
 const CHORES_DELAY: Duration = Duration::from_millis(40);
+/// The wall clock may step while the keeper sleeps.
+const LONGEST_CRON_SLEEP_MS: i64 = 1000;
 const LINGER: Duration = Duration::from_secs(1);
 
 struct Running {
     began: Instant,
     output: LiveOutput,
     reported_bytes: Option<i64>,
+    slot: Option<Slot>,
     /// Dropping it cancels the command.
     cancel: Option<oneshot::Sender<()>>,
 }
@@ -39,7 +43,7 @@ struct Running {
 pub struct Keeper {
     journal: Journal,
     host: Surroundings,
-    max_running: usize,
+    crons: Crons,
     /// Not yet journalled: if the keeper dies, the scheduler sends these again.
     waiting: VecDeque<Instruct>,
     running: HashMap<String, Running>,
@@ -52,15 +56,12 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(journal: Journal) -> Self {
+    pub fn new(mut journal: Journal, place: String, boot_id: String) -> Self {
+        let (crons, attachment) = Crons::load(&mut journal, place, boot_id);
         Self {
             journal,
-            host: Surroundings {
-                host_name: String::new(),
-                own_account: Account::current(),
-                output_grew: Arc::default(),
-            },
-            max_running: 0,
+            host: Surroundings { attachment, own_account: Account::current(), output_grew: Arc::default() },
+            crons,
             waiting: VecDeque::new(),
             running: HashMap::new(),
             endings: JoinSet::new(),
@@ -79,7 +80,11 @@ impl Keeper {
         loop {
             let is_alone = connection.is_none();
             let may_leave = is_alone && self.running.is_empty() && !self.journal.has_unsaved();
+            let cron_due_at = self.crons.due_at.filter(|_| !is_alone && self.room_for_crons() > 0);
+            let cron_sleep_ms =
+                cron_due_at.map(|at| (at.0 - drover_startup::wall_ms()).clamp(0, LONGEST_CRON_SLEEP_MS));
             tokio::select! {
+                () = async { sleep(Duration::from_millis(cron_sleep_ms.unwrap_or_default() as u64)).await }, if cron_sleep_ms.is_some() => {}
                 accepted = listener.accept(), if is_alone => connection = greet(accepted?.0),
                 call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
                     Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
@@ -97,6 +102,10 @@ impl Keeper {
                 () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
                 () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
             }
+            // A host whose agent has been stopped starts nothing by itself.
+            if connection.is_some() {
+                self.fire_crons();
+            }
             self.start_waiting();
             self.deliver();
         }
@@ -107,6 +116,12 @@ impl Keeper {
             Attach::NAME => {
                 let Ok(attachment) = call.argument::<Attach>() else { return };
                 call.answer::<Attach>(self.attach(attachment, agent));
+            }
+            AssignCrons::NAME => {
+                let Ok(set) = call.argument::<AssignCrons>() else { return };
+                self.fire_crons();
+                let assigned = self.crons.assign(set, &self.host.attachment, &mut self.journal);
+                call.answer::<AssignCrons>(assigned.map(|()| String::new()));
             }
             InvokeAsync::NAME => {
                 let Ok(instructs) = call.argument::<InvokeAsync>() else { return };
@@ -138,10 +153,13 @@ impl Keeper {
     }
 
     fn attach(&mut self, attachment: Attachment, agent: &Link) -> std::io::Result<Holdings> {
-        (self.host.host_name, self.max_running) = (attachment.host_name, attachment.max_running as usize);
+        self.host.attachment = attachment;
+        self.journal.take_finished();
         self.agent = Some(agent.clone());
         self.undelivered =
             self.journal.held().filter(|id| !self.running.contains_key(*id)).cloned().collect();
+        // Ids rise with time, so a cron's runs arrive in their order.
+        self.undelivered.make_contiguous().sort();
         self.running.values_mut().for_each(|running| running.reported_bytes = None);
         self.plan_chores();
         let waiting = self.waiting.iter().map(|instruct| instruct.execution_id().to_owned());
@@ -169,12 +187,52 @@ impl Keeper {
                 Ending::EXPIRED,
                 "it reached the host after its time for delivery",
             ));
+        } else if let Some(why) = instruct.slot.as_ref().and_then(|slot| self.clash(slot)) {
+            self.finish(not_run(&instruct, Ending::SKIPPED, why));
         } else if self.waiting.len() >= MAX_WAITING {
             let why = format!("not started: {MAX_WAITING} commands are already waiting on this host");
             self.finish(not_run(&instruct, Ending::NOT_STARTED, why));
         } else {
             self.waiting.push_back(instruct);
         }
+    }
+
+    /// Why the scheduler's run of a cron must give way to what this host has fired by itself.
+    fn clash(&self, slot: &Slot) -> Option<&'static str> {
+        let mut own_runs =
+            self.running.values().flat_map(|running| &running.slot).filter(|own| own.ticket.is_some());
+        if slot.on_request != Some(true) && self.journal.handled(&slot.cron_id)?.contains(&slot.scheduled_ms)
+        {
+            return Some("the host has dealt with this slot by itself");
+        }
+        (slot.exclusive == Some(true) && own_runs.any(|own| own.cron_id == slot.cron_id))
+            .then_some("the run before had not ended")
+    }
+
+    fn room(&self) -> usize {
+        (self.host.attachment.max_running as usize).saturating_sub(self.running.len())
+    }
+
+    fn room_for_crons(&self) -> usize {
+        if self.journal.is_full() { 0 } else { self.room() }
+    }
+
+    /// Their runs go first, since a slot cannot wait long.
+    fn fire_crons(&mut self) {
+        let room = self.room_for_crons();
+        if room == 0 {
+            return;
+        }
+        let slots = || {
+            self.running
+                .values()
+                .flat_map(|running| &running.slot)
+                .chain(self.waiting.iter().flat_map(|waiting| &waiting.slot))
+        };
+        for run in self.crons.fire(room, |id| slots().any(|slot| slot.cron_id == id), &mut self.journal) {
+            self.waiting.push_front(run);
+        }
+        self.start_waiting();
     }
 
     fn cancel(&mut self, id: &str) {
@@ -188,8 +246,8 @@ impl Keeper {
 
     /// Starts as many as there are free slots for, after one sync for all of them.
     fn start_waiting(&mut self) {
-        while self.running.len() < self.max_running && !self.waiting.is_empty() {
-            let count = self.waiting.len().min(self.max_running - self.running.len());
+        while self.room() > 0 && !self.waiting.is_empty() {
+            let count = self.waiting.len().min(self.room());
             let turn: Vec<Instruct> = self.waiting.drain(..count).collect();
             let recorded = turn
                 .iter()
@@ -214,6 +272,7 @@ impl Keeper {
             began: Instant::now(),
             output: output.clone(),
             reported_bytes: None,
+            slot: instruct.slot.clone(),
             cancel: Some(cancel),
         };
         self.running.insert(instruct.execution_id().into(), running);
@@ -227,12 +286,19 @@ impl Keeper {
         if let Some(call) = self.synchronous_calls.remove(&id) {
             call.reply::<InvokeSync>(&result);
         }
+        result
+            .ins
+            .iter()
+            .flat_map(|instruct| &instruct.slot)
+            .for_each(|slot| self.crons.note_end(&slot.cron_id));
         self.journal.finish(result);
-        self.undelivered.push_back(id);
-        self.plan_chores();
     }
 
     fn deliver(&mut self) {
+        for id in self.journal.take_finished() {
+            self.undelivered.push_back(id);
+            self.plan_chores();
+        }
         let Some(agent) = &self.agent else { return };
         while self.deliveries.len() < MAX_DELIVERIES
             && let Some(id) = self.undelivered.pop_front()
@@ -274,7 +340,13 @@ impl Keeper {
         let changed = self.running.iter_mut().filter_map(|(id, running)| {
             let (output_bytes, age_ms) = (running.output.total(), running.began.elapsed().as_millis() as i64);
             let is_news = running.reported_bytes.replace(output_bytes) != Some(output_bytes);
-            is_news.then(|| Progress { id: id.clone(), age_ms, output_bytes, journal_seq })
+            is_news.then(|| Progress {
+                id: id.clone(),
+                age_ms,
+                output_bytes,
+                journal_seq,
+                slot: running.slot.clone().filter(|slot| slot.ticket.is_some()),
+            })
         });
         let progress: Vec<Progress> = changed.collect();
         if let Some(agent) = self.agent.as_ref().filter(|_| !progress.is_empty()) {

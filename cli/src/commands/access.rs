@@ -55,6 +55,9 @@ pub struct Limits {
     hosts: Option<String>,
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     modules: Option<Vec<String>>,
+    /// Only these saved queues, and no shell
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    queues: Option<Vec<String>>,
     /// The users to run as, the agent's own included; '*' is any
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     run_as: Option<Vec<String>>,
@@ -164,11 +167,11 @@ pub enum RuleCommand {
 fn grants_table(grants: &[Grant]) -> String {
     let row = |grant: &Grant| {
         let to = grant.user.clone().unwrap_or_else(|| format!("group:{}", print::joined(&grant.group)));
-        let [modules, run_as] =
-            [&grant.modules, &grant.run_as].map(|names| print::joined(names.iter().flatten()));
-        [grant.id.clone(), to, grant.role.clone(), print::joined(&grant.hosts), modules, run_as]
+        let [modules, queues, run_as] =
+            [&grant.modules, &grant.queues, &grant.run_as].map(|names| print::joined(names.iter().flatten()));
+        [grant.id.clone(), to, grant.role.clone(), print::joined(&grant.hosts), modules, queues, run_as]
     };
-    print::table(["id", "to", "role", "hosts", "modules", "run as"], grants.iter().map(row))
+    print::table(["id", "to", "role", "hosts", "modules", "queues", "run as"], grants.iter().map(row))
 }
 
 impl Command {
@@ -184,7 +187,7 @@ impl Command {
                     [group.name.clone(), print::joined(&group.members)]
                 })
             }
-            Self::Grant { to, role, limits: Limits { hosts, modules, run_as } } => {
+            Self::Grant { to, role, limits: Limits { hosts, modules, queues, run_as } } => {
                 let group = to.strip_prefix("group:").map(String::from);
                 let input = NewGrant {
                     user: group.is_none().then_some(to),
@@ -192,6 +195,7 @@ impl Command {
                     role,
                     hosts,
                     modules: set(modules),
+                    queues: set(queues),
                     run_as: set(run_as),
                 };
                 let grant = client.call(&CreateGrant { input })?;
@@ -261,11 +265,18 @@ impl UserCommand {
 impl TokenCommand {
     fn run(self, client: &Client) -> Outcome {
         match self {
-            Self::Create { user, name, ttl, permissions, limits: Limits { hosts, modules, run_as } } => {
+            Self::Create {
+                user,
+                name,
+                ttl,
+                permissions,
+                limits: Limits { hosts, modules, queues, run_as },
+            } => {
                 let scope = Scope {
                     permissions: permissions.map(FromIterator::from_iter),
                     hosts,
                     modules: set(modules),
+                    queues: set(queues),
                     run_as: set(run_as),
                 };
                 let input = NewToken {

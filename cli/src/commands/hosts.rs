@@ -62,6 +62,8 @@ pub enum Command {
         #[arg(required = true, value_name = "KEY=VALUE|KEY-", value_parser = label_change)]
         labels: Vec<(String, Option<String>)>,
     },
+    /// Print a host's own system and user crontabs
+    Crontabs { name: String },
     /// Cut a host's link, and refuse its key for good
     Revoke { name: String },
     /// Clear a host's conflict; if its key was used from another machine, the host has moved there
@@ -89,6 +91,7 @@ impl Command {
                     format!("{}: {}", host.name, print::pairs(&host.labels))
                 })
             }
+            Self::Crontabs { name } => super::crontabs::show(client, name),
             Self::Revoke { name } => {
                 client.call_and_show(RevokeHost { name }, |host| format!("Revoked {}", host.name))
             }

@@ -151,6 +151,10 @@ fn show(client: &Client, job: &Job) -> Outcome {
         ("batch", text(&job.batch)),
         ("batch wait", job.batch_wait_s.map(print::duration).unwrap_or_default()),
         ("max failures", text(&job.max_failures)),
+        ("queue", text(&job.queue_id)),
+        ("step", text(&job.step)),
+        ("cron", text(&job.cron_id)),
+        ("scheduled at", print::joined(job.scheduled_at)),
         ("retry of", text(&job.retry_of)),
         ("approval rules", print::joined(&approval.rules)),
         ("fingerprint", approval.fingerprint),
@@ -184,7 +188,7 @@ fn show(client: &Client, job: &Job) -> Outcome {
     })
 }
 
-fn logs(client: &Client, id: &str, host: Option<String>, follow: bool) -> Outcome {
+pub fn logs(client: &Client, id: &str, host: Option<String>, follow: bool) -> Outcome {
     let job = get(client, id)?;
     if follow {
         let is_labelled = host.is_none() && job.total > 1;

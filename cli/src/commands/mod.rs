@@ -2,14 +2,42 @@
 
 pub mod access;
 pub mod audit;
+pub mod crons;
+pub mod crontabs;
 pub mod hosts;
 pub mod jobs;
+pub mod queues;
 pub mod run;
 pub mod system;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::Path;
 
 use drover_model::{Error, Result};
+
+/// A file's bytes; `-` is standard input.
+fn read_input(path: &Path) -> Result<Vec<u8>> {
+    if path != Path::new("-") {
+        return crate::client::read_file(path);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin()
+        .read_to_end(&mut bytes)
+        .map_err(|error| Error::invalid(format!("cannot read standard input: {error}")))?;
+    Ok(bytes)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    String::from_utf8(read_input(path)?).map_err(|error| {
+        Error::invalid(format!("{} is not UTF-8 text ({error}); save it as UTF-8", path.display()))
+    })
+}
+
+/// There is always a key, so a request that breaks off can be repeated without running twice.
+fn key_or_fresh(idempotency_key: Option<String>) -> Option<String> {
+    idempotency_key.or_else(|| Some(uuid::Uuid::now_v7().to_string()))
+}
 
 /// `90s`, `10m`, `1h30m`, or a bare number of seconds.
 fn seconds(text: &str) -> Result<u32, String> {

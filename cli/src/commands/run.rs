@@ -1,15 +1,14 @@
 //! `drover run` and `drover call`.
 
 use std::collections::BTreeMap;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use drover_model::jobs::{CreateJob, Job, JobSpec, Preview, PreviewJob, SHELL};
-use drover_model::{Error, Result, names};
+use drover_model::names;
 
-use super::{pair, seconds, unique};
-use crate::client::{Client, read_file};
+use super::{key_or_fresh, pair, read_text, seconds, unique};
+use crate::client::Client;
 use crate::{Outcome, print, watch};
 
 #[derive(Args)]
@@ -32,7 +31,7 @@ pub struct Run {
 #[derive(Args)]
 pub struct Call {
     target: String,
-    /// shell or ping
+    /// shell, ping or reboot
     module: String,
     #[arg(value_name = "KEY=VALUE", value_parser = pair)]
     params: Vec<(String, String)>,
@@ -47,6 +46,13 @@ struct JobOptions {
     /// Show the hosts and batches, and run nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+/// How a job runs.
+#[derive(Args, Default, PartialEq)]
+pub struct Tuning {
     /// End the command on a host after this long [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = seconds)]
     timeout: Option<u32>,
@@ -67,6 +73,21 @@ struct JobOptions {
     max_failures: Option<String>,
 }
 
+impl Tuning {
+    /// What is not given stays as it is in `job`.
+    pub fn applied_to(self, job: JobSpec) -> JobSpec {
+        JobSpec {
+            timeout_s: self.timeout.or(job.timeout_s),
+            deliver_within_s: self.deliver_within.or(job.deliver_within_s),
+            run_as: self.run_as.or(job.run_as),
+            batch: self.batch.or(job.batch),
+            batch_wait_s: self.batch_wait.or(job.batch_wait_s),
+            max_failures: self.max_failures.or(job.max_failures),
+            ..job
+        }
+    }
+}
+
 /// How to start a job and see it through.
 #[derive(Args)]
 pub struct Start {
@@ -82,15 +103,14 @@ pub struct Start {
 }
 
 impl Start {
-    /// There is always a key, so a request that breaks off can be repeated without running twice.
     pub fn run<O: drover_model::Operation<Output = Job>>(
         self,
         client: &Client,
         operation: impl FnOnce(Option<u32>, Option<String>) -> O,
     ) -> Outcome {
-        let key = self.idempotency_key.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+        let key = key_or_fresh(self.idempotency_key);
         let job = client.call_patiently(
-            &operation(watch::WAIT_S.filter(|_| !self.is_async && !self.follow), Some(key)),
+            &operation(watch::WAIT_S.filter(|_| !self.is_async && !self.follow), key),
             false,
         )?;
         if self.is_async {
@@ -101,25 +121,10 @@ impl Start {
     }
 }
 
-fn read_script(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    match path.to_str() {
-        Some("-") => {
-            _ = std::io::stdin()
-                .read_to_end(&mut bytes)
-                .map_err(|error| Error::invalid(format!("cannot read the script: {error}")))?
-        }
-        _ => bytes = read_file(path)?,
-    }
-    String::from_utf8(bytes).map_err(|error| {
-        Error::invalid(format!("{} is not UTF-8 text ({error}); save it as UTF-8", path.display()))
-    })
-}
-
 impl Run {
     pub fn run(self, client: &Client) -> Outcome {
         let program = match &self.script {
-            Some(path) => ("script".into(), read_script(path)?),
+            Some(path) => ("script".into(), read_text(path)?),
             None => ("command".into(), self.command.join(" ")),
         };
         self.options.submit(
@@ -145,21 +150,14 @@ impl JobOptions {
         module: String,
         params: BTreeMap<String, String>,
     ) -> Outcome {
-        let Self { start, dry_run, timeout, deliver_within, run_as, batch, batch_wait, max_failures } = self;
-        let (timeout_s, deliver_within_s, batch_wait_s, reason) =
-            (timeout, deliver_within, batch_wait, client.reason.clone());
-        let input = JobSpec {
+        let Self { start, dry_run, tuning } = self;
+        let input = tuning.applied_to(JobSpec {
             target,
             module,
             params: Some(params),
-            timeout_s,
-            deliver_within_s,
-            run_as,
-            batch,
-            batch_wait_s,
-            max_failures,
-            reason,
-        };
+            reason: client.reason.clone(),
+            ..JobSpec::default()
+        });
         input.validate()?;
         if dry_run {
             return client.call_and_show(PreviewJob { input }, describe_preview);

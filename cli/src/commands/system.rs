@@ -18,7 +18,9 @@ pub enum Command {
     Events {
         #[arg(long = "job", value_name = "ID")]
         job_id: Option<String>,
-        /// host, job, execution or output
+        #[arg(long = "queue", value_name = "ID")]
+        queue_id: Option<String>,
+        /// host, job, execution, output, queue or step
         #[arg(long)]
         kind: Option<EventKind>,
     },
@@ -41,7 +43,7 @@ pub enum WebhookCommand {
     /// Add a webhook, and print the secret that signs its deliveries
     Add {
         url: String,
-        /// Of job_ended, job_failed, host_offline and approval_waiting [default: all but job_ended]
+        /// Of job_ended, job_failed, queue_ended, queue_failed, cron_failing, cron_overdue, host_offline and approval_waiting [default: all but the two that are _ended]
         #[arg(long, value_name = "A,B", value_delimiter = ',')]
         events: Option<Vec<WebhookEvent>>,
     },
@@ -79,11 +81,13 @@ impl Command {
                     ]
                 })
             }
-            Self::Events { job_id, kind } => {
-                let listened = client.listen(&WatchEvents { job_id, kind }, |event| {
+            Self::Events { job_id, queue_id, kind } => {
+                let listened = client.listen(&WatchEvents { job_id, queue_id, kind }, |event| {
                     let words = [
                         Some(event.kind.to_string()),
                         event.job_id.clone(),
+                        event.queue_id.clone(),
+                        event.step.clone(),
                         event.host.clone(),
                         event.state.clone(),
                     ];

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_schema::Wire;
 use drover_schema::methods::Method;
 use parking_lot::Mutex;
 use thrift::ApplicationErrorKind;
@@ -29,8 +30,8 @@ pub struct Options {
 
 impl Options {
     pub const AGENT: Self = Self { max_frame_bytes: 8 << 20, max_silence: Some(Duration::from_secs(12)) };
-    /// For a peer that has not proved who it is.
-    pub const STRANGER: Self = Self { max_frame_bytes: 16 << 10, ..Self::AGENT };
+    /// For a peer that has not proved who it is. It may be a stock client, which a keepalive would confuse.
+    pub const STRANGER: Self = Self { max_frame_bytes: 16 << 10, max_silence: None };
     /// On one machine, where the kernel tells when the peer has gone.
     pub const LOCAL: Self = Self { max_silence: None, ..Self::AGENT };
 }
@@ -60,6 +61,7 @@ struct State {
     awaited: HashMap<i32, oneshot::Sender<Vec<u8>>>,
     sequence: i32,
     last_heard: Instant,
+    max_frame_bytes: usize,
     closed: Option<String>,
 }
 
@@ -94,6 +96,7 @@ impl Link {
             awaited: HashMap::new(),
             sequence: 0,
             last_heard: Instant::now(),
+            max_frame_bytes: options.max_frame_bytes,
             closed: None,
         };
         let link = Self(Arc::new(Shared {
@@ -140,6 +143,14 @@ impl Link {
         state.awaited.clear();
         self.0.closing.notify_one();
         self.0.has_unsent.notify_one();
+    }
+
+    pub fn allow_frames_of(&self, bytes: usize) {
+        self.0.state.lock().max_frame_bytes = bytes;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.state.lock().closed.is_some()
     }
 
     pub fn why_closed(&self) -> LinkError {
@@ -224,8 +235,8 @@ impl Link {
             let mut length = [0; 4];
             self.fill(&mut reader, &mut length, options).await?;
             let length = u32::from_be_bytes(length) as usize;
-            if length > options.max_frame_bytes {
-                let limit = options.max_frame_bytes;
+            let limit = self.0.state.lock().max_frame_bytes;
+            if length > limit {
                 return Err(io::Error::other(format!(
                     "a frame of {length} bytes is over the limit of {limit}"
                 )));
@@ -295,6 +306,19 @@ impl Call {
         let argument = message::value(&std::mem::take(&mut self.frame), message::ARGUMENT_FIELD)
             .map_err(LinkError::from);
         argument.inspect_err(|error| self.throw(ApplicationErrorKind::ProtocolError, &error.to_string()))
+    }
+
+    /// One of several arguments. A client leaves out those that are null.
+    pub fn field<T: Wire>(&self, id: i16) -> Result<Option<T>, LinkError> {
+        Ok(message::field(&self.frame, id)?)
+    }
+
+    /// `None` is the reply of a `void` method.
+    pub fn reply_text(self, text: Option<&String>) {
+        self.link.send(match text {
+            Some(text) => message::with_value(self.method(), TMessageType::Reply, self.sequence, text),
+            None => message::void_reply(self.method(), self.sequence),
+        });
     }
 
     pub fn reply<M: Method>(self, reply: &M::Reply) {

@@ -31,6 +31,10 @@ pub fn with_value<T: Wire>(name: &str, kind: TMessageType, sequence: i32, value:
     })
 }
 
+pub fn void_reply(name: &str, sequence: i32) -> Vec<u8> {
+    frame(&TMessageIdentifier::new(name, TMessageType::Reply, sequence), |output| output.write_field_stop())
+}
+
 pub fn exception(name: &str, sequence: i32, kind: ApplicationErrorKind, message: &str) -> Vec<u8> {
     frame(&TMessageIdentifier::new(name, TMessageType::Exception, sequence), |output| {
         thrift::Error::write_application_error_to_out_protocol(&ApplicationError::new(kind, message), output)
@@ -42,7 +46,7 @@ pub fn header(frame: &[u8]) -> thrift::Result<TMessageIdentifier> {
 }
 
 /// The field `id` of a call or reply. An exception comes back as its error.
-pub fn value<T: Wire>(frame: &[u8], id: i16) -> thrift::Result<T> {
+pub fn field<T: Wire>(frame: &[u8], id: i16) -> thrift::Result<Option<T>> {
     decode(frame, |input| {
         if input.read_message_begin()?.message_type == TMessageType::Exception {
             return Err(thrift::Error::read_application_error_from_in_protocol(input)?.into());
@@ -50,15 +54,21 @@ pub fn value<T: Wire>(frame: &[u8], id: i16) -> thrift::Result<T> {
         loop {
             let field = input.read_field_begin()?;
             match field.field_type {
-                TType::Stop => {
-                    let missing = format!("field {id} is missing or of another type");
-                    return Err(thrift::new_protocol_error(ProtocolErrorKind::InvalidData, missing));
-                }
-                found if found == T::TYPE && field.id == Some(id) => return T::read(input),
-                other => input.skip(other)?,
+                TType::Stop => return Ok(None),
+                other if field.id != Some(id) => input.skip(other)?,
+                found if found == T::TYPE => return T::read(input).map(Some),
+                _ => return Err(invalid(format!("field {id} is of another type"))),
             }
         }
     })
+}
+
+pub fn value<T: Wire>(frame: &[u8], id: i16) -> thrift::Result<T> {
+    field(frame, id)?.ok_or_else(|| invalid(format!("field {id} is missing")))
+}
+
+fn invalid(why: String) -> thrift::Error {
+    thrift::new_protocol_error(ProtocolErrorKind::InvalidData, why)
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ words! {
         Approve = "approve",
         Audit = "audit",
         ManageHosts = "manage_hosts",
+        ManageQueues = "manage_queues",
         ManageAccess = "manage_access",
         ManageSettings = "manage_settings",
     }
@@ -69,6 +70,7 @@ inputs! {
         pub permissions: Option<BTreeSet<Permission>>,
         pub hosts: Option<String>,
         pub modules: Option<BTreeSet<String>>,
+        pub queues: Option<BTreeSet<String>>,
         pub run_as: Option<BTreeSet<String>>,
     }
 
@@ -95,6 +97,8 @@ inputs! {
         pub hosts: Option<String>,
         /// The default is all.
         pub modules: Option<BTreeSet<String>>,
+        /// Limits it to the latest versions of these saved queues, so that it gives no shell.
+        pub queues: Option<BTreeSet<String>>,
         /// The users that it may run as, the agent's own included; `*` is any. Without it, only `ping` may run.
         pub run_as: Option<BTreeSet<String>>,
     }
@@ -174,6 +178,7 @@ outputs! {
         pub role: String,
         pub hosts: Option<String>,
         pub modules: Option<BTreeSet<String>>,
+        pub queues: Option<BTreeSet<String>>,
         pub run_as: Option<BTreeSet<String>>,
         pub created_by: String,
         pub created_at: Timestamp,

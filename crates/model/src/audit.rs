@@ -9,6 +9,7 @@ words! {
     pub enum Interface {
         Rest = "rest",
         Graphql = "graphql",
+        Thrift = "thrift",
         Cli = "cli",
         Dashboard = "dashboard",
         Agent = "agent",

@@ -9,8 +9,10 @@ use crate::{Error, Page, Result, Timestamp};
 
 pub const SHELL: &str = "shell";
 pub const PING: &str = "ping";
+pub const REBOOT: &str = "reboot";
+pub const MODULES: [&str; 3] = [SHELL, PING, REBOOT];
 pub const DEFAULT_TIMEOUT_S: u32 = 3600;
-const MAX_DURATION_S: u32 = 30 * 24 * 3600;
+pub const MAX_DURATION_S: u32 = 30 * 24 * 3600;
 /// Linux refuses an argument or a variable of 128 KiB.
 const MAX_VALUE_BYTES: usize = 100 << 10;
 const MAX_PARAMS_BYTES: usize = 1 << 20;
@@ -66,7 +68,7 @@ inputs! {
         /// Such as `web-1`, `web-* and env=prod` or `*`.
         #[schemars(example = &"*")]
         pub target: String,
-        /// `shell` or `ping`.
+        /// `shell`, `ping` or `reboot`.
         #[schemars(example = &"ping")]
         pub module: String,
         /// `shell` takes `command` or `script`; any other reaches it as `DROVER_PARAM_<NAME>`.
@@ -93,7 +95,7 @@ inputs! {
     }
 
     pub struct Consent {
-        /// The `approval.fingerprint` of the job as you saw it. If the job differs, nothing is approved.
+        /// The `approval.fingerprint` of the work as you saw it. If that differs now, nothing is approved.
         pub fingerprint: Option<String>,
     }
 }
@@ -125,6 +127,11 @@ outputs! {
         /// Why the job paused or stopped.
         pub note: Option<String>,
         pub retry_of: Option<String>,
+        /// The queue and step, or the cron and slot, that started it.
+        pub queue_id: Option<String>,
+        pub step: Option<String>,
+        pub cron_id: Option<String>,
+        pub scheduled_at: Option<Timestamp>,
         pub approval: Option<Approval>,
         pub created_at: Timestamp,
         pub ended_at: Option<Timestamp>,
@@ -269,28 +276,22 @@ impl Follower {
 impl JobSpec {
     /// Checks all but the target and the batches, which need the fleet.
     pub fn validate(&self) -> Result<()> {
-        let durations = [
-            ("timeout_s", self.timeout_s, 1),
-            ("deliver_within_s", self.deliver_within_s, 0),
-            ("batch_wait_s", self.batch_wait_s, 0),
-        ];
-        for (field, seconds, least) in durations {
-            if seconds.is_some_and(|seconds| !(least..=MAX_DURATION_S).contains(&seconds)) {
-                return Err(Error::invalid(format!(
-                    "`{field}` must be from {least} to {MAX_DURATION_S} seconds (30 days)"
-                )));
-            }
-        }
+        names::within("timeout_s", self.timeout_s, 1..=MAX_DURATION_S)?;
+        names::within("deliver_within_s", self.deliver_within_s, 0..=MAX_DURATION_S)?;
+        names::within("batch_wait_s", self.batch_wait_s, 0..=MAX_DURATION_S)?;
         self.run_as.as_deref().map(names::account).transpose()?;
         names::text("the reason", self.reason.as_deref())?;
         let params = self.params.as_ref().filter(|params| !params.is_empty());
         match (self.module.as_str(), params) {
             (SHELL, params) => validate_shell(params.unwrap_or(&BTreeMap::new())),
-            (PING, None) => Ok(()),
-            (PING, Some(_)) => Err(Error::invalid("`ping` takes no parameters")),
+            (PING | REBOOT, None) => Ok(()),
+            (module @ (PING | REBOOT), Some(_)) => {
+                Err(Error::invalid(format!("`{module}` takes no parameters")))
+            }
             (other, _) => Err(Error::invalid(format!(
-                "there is no module `{}`; there are {SHELL} and {PING}",
-                shorten(other, 80)
+                "there is no module `{}`; there are {}",
+                shorten(other, 80),
+                MODULES.join(", ")
             ))),
         }
     }

@@ -1,4 +1,4 @@
-//! The types of Drover's API and its pure rules: targets, batches and permissions.
+//! The types of Drover's API and its pure rules: targets, batches, queue graphs, cron rules and permissions.
 //! Builds for wasm, so the scheduler, the CLI and the dashboard share it.
 //! Knows nothing of I/O, the clock, HTTP servers, SQL or Thrift.
 
@@ -8,15 +8,22 @@ mod macros;
 pub mod access;
 pub mod audit;
 pub mod batch;
+pub mod crons;
+pub mod crontab;
 mod error;
+pub mod graph;
 pub mod hosts;
 pub mod jobs;
 pub mod names;
 mod operation;
+pub mod queue_file;
+pub mod queues;
 pub mod rights;
+pub mod schedule;
 pub mod system;
 pub mod target;
 mod time;
+pub mod timetable;
 
 pub use error::{Error, ErrorKind, Problem, Result};
 pub use operation::{API_ROOT, HttpRequest, Method, Operation, Page, Route, http_request, page_size};

@@ -18,6 +18,16 @@ macro_rules! inputs {
     )*};
 }
 
+/// Inputs that people write as files. They are shown as written, without the fields that were left out.
+macro_rules! files {
+    ($($item:item)*) => {$(
+        #[serde_with::skip_serializing_none]
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        $item
+    )*};
+}
+
 /// An enum whose values are words, the same in the API, the database and the CLI. The first is the default.
 macro_rules! words {
     ($(#[$meta:meta])* pub enum $name:ident { $first:ident = $first_word:literal, $($variant:ident = $word:literal,)* }) => {

@@ -1,6 +1,7 @@
 //! What a name may look like. Names go into targets, URLs and terminals, so they are kept plain.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use crate::{Error, Result};
 
@@ -63,6 +64,19 @@ pub fn account(name: &str) -> Result<()> {
 /// It becomes part of a variable's name.
 pub fn parameter(name: &str) -> Result<()> {
     check("a parameter's name", name, is_ascii, "_")
+}
+
+pub fn step(id: &str) -> Result<()> {
+    check("a step's id", id, is_ascii, "._-")
+}
+
+pub fn within(field: &str, number: Option<u32>, range: RangeInclusive<u32>) -> Result<()> {
+    match number {
+        Some(number) if !range.contains(&number) => {
+            Err(Error::invalid(format!("`{field}` must be from {} to {}", range.start(), range.end())))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A reason or a description.

@@ -27,11 +27,19 @@ pub fn built_in_roles() -> [Role; 4] {
     })
 }
 
-/// A module call on one host, as grants see it.
+/// What kind of work something is, as grants see it.
+#[derive(Clone, Copy)]
+pub struct Kind<'a> {
+    pub module: &'a str,
+    /// The saved queue that it is a step of.
+    pub queue: Option<&'a str>,
+}
+
+/// A module call on one host.
 #[derive(Clone, Copy)]
 pub struct Work<'a> {
     pub host: Candidate<'a>,
-    pub module: &'a str,
+    pub kind: Kind<'a>,
     /// `None` is whoever the agent is, which only the right to run as anyone covers.
     pub run_as: Option<&'a str>,
 }
@@ -42,6 +50,7 @@ pub struct Allowance {
     permissions: BTreeSet<Permission>,
     hosts: Option<Target>,
     modules: Option<BTreeSet<String>>,
+    queues: Option<BTreeSet<String>>,
     run_as: Option<BTreeSet<String>>,
 }
 
@@ -59,12 +68,13 @@ impl Allowance {
                 .unwrap_or_else(|| Permission::ALL.iter().copied().collect()),
             hosts: hosts.filter(|target| !matches!(target, Target::All)),
             modules: limit(&scope.modules),
+            queues: scope.queues.as_ref().map(|names| names.iter().map(|name| name.to_lowercase()).collect()),
             run_as: limit(&scope.run_as),
         })
     }
 
     pub fn of_grant(grant: &Grant, role: &Role) -> Result<Self> {
-        let Grant { hosts, modules, mut run_as, .. } = grant.clone();
+        let Grant { hosts, modules, queues, mut run_as, .. } = grant.clone();
         let mut permissions = role.permissions.clone();
         // Checked here as well as when the grant is made, since a role can gain `run` later.
         if role.name != ADMIN && permissions.contains(&Run) {
@@ -73,15 +83,20 @@ impl Allowance {
                 permissions.remove(&Run);
             }
         }
-        Self::of_scope(&Scope { permissions: Some(permissions), hosts, modules, run_as })
+        Self::of_scope(&Scope { permissions: Some(permissions), hosts, modules, queues, run_as })
     }
 
     fn covers(&self, host: Candidate) -> bool {
         self.hosts.as_ref().is_none_or(|target| target.matches(host))
     }
 
-    fn covers_module(&self, module: &str) -> bool {
+    fn covers_kind(&self, Kind { module, queue }: Kind) -> bool {
         self.modules.as_ref().is_none_or(|modules| modules.contains(module))
+            && self.queues.as_ref().is_none_or(|queues| queue.is_some_and(|queue| queues.contains(queue)))
+    }
+
+    fn limits_kinds(&self) -> bool {
+        self.modules.is_some() || self.queues.is_some()
     }
 
     /// Whoever may run or approve on a host must be able to see it.
@@ -110,7 +125,7 @@ impl Rights {
     /// For what concerns the whole fleet. A limited grant never gives that, or its holder could lift the limit.
     pub fn has_everywhere(&self, permission: Permission) -> bool {
         self.allow(|allowance| {
-            let is_unlimited = allowance.hosts.is_none() && allowance.modules.is_none();
+            let is_unlimited = allowance.hosts.is_none() && !allowance.limits_kinds();
             let only_reads = matches!(permission, View | Audit);
             allowance.permissions.contains(&permission)
                 && is_unlimited
@@ -130,27 +145,34 @@ impl Rights {
         self.allow(|allowance| allowance.gives_sight() && allowance.covers(host))
     }
 
-    /// Whether the parameters and output of this module's calls on the host may be read.
-    pub fn reads(&self, host: Candidate, module: &str) -> bool {
+    /// Whether the parameters and output of such work on the host may be read.
+    pub fn reads(&self, host: Candidate, kind: Kind) -> bool {
         self.allow(|allowance| {
-            allowance.gives_sight() && allowance.covers(host) && allowance.covers_module(module)
+            allowance.gives_sight() && allowance.covers(host) && allowance.covers_kind(kind)
         })
     }
 
-    pub fn reads_everywhere(&self, module: &str) -> bool {
+    pub fn reads_everywhere(&self, kind: Kind) -> bool {
         self.allow(|allowance| {
-            allowance.gives_sight() && allowance.hosts.is_none() && allowance.covers_module(module)
+            allowance.gives_sight() && allowance.hosts.is_none() && allowance.covers_kind(kind)
         })
     }
 
-    pub fn limits_modules(&self) -> bool {
-        self.grants.iter().chain(&self.scope).any(|allowance| allowance.modules.is_some())
+    /// Whether a grant names this saved queue.
+    pub fn names_queue(&self, name: &str) -> bool {
+        let names = |allowance: &Allowance| allowance.queues.as_ref().map(|queues| queues.contains(name));
+        self.grants.iter().any(|grant| grant.gives_sight() && names(grant) == Some(true))
+            && self.scope.as_deref().is_none_or(|scope| scope.gives_sight() && names(scope) != Some(false))
     }
 
-    /// Audit entries hold commands of every module, so a limit on modules gives none.
+    pub fn limits_kinds(&self) -> bool {
+        self.grants.iter().chain(&self.scope).any(|allowance| allowance.limits_kinds())
+    }
+
+    /// Audit entries hold commands of every module, so a limit on modules or queues gives none.
     pub fn audits(&self, host: Candidate) -> bool {
         self.allow(|allowance| {
-            allowance.permissions.contains(&Audit) && allowance.covers(host) && allowance.modules.is_none()
+            allowance.permissions.contains(&Audit) && allowance.covers(host) && !allowance.limits_kinds()
         })
     }
 
@@ -163,8 +185,8 @@ impl Rights {
                 .is_none_or(|users| work.run_as.is_some_and(|user| users.contains(user)));
             allowance.permissions.contains(&permission)
                 && allowance.covers(work.host)
-                && allowance.covers_module(work.module)
-                && (is_user_allowed || work.module == PING)
+                && allowance.covers_kind(work.kind)
+                && (is_user_allowed || work.kind.module == PING)
         })
     }
 }
@@ -216,7 +238,7 @@ mod tests {
     }
 
     fn runs(rights: &Rights, name: &str, module: &str, run_as: Option<&str>) -> bool {
-        rights.may(Run, Work { host: host(name), module, run_as })
+        rights.may(Run, Work { host: host(name), kind: Kind { module, queue: None }, run_as })
     }
 
     #[test]

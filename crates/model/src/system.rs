@@ -12,6 +12,8 @@ words! {
         Job = "job",
         Execution = "execution",
         Output = "output",
+        Queue = "queue",
+        Step = "step",
     }
 }
 
@@ -19,6 +21,10 @@ words! {
     pub enum WebhookEvent {
         JobEnded = "job_ended",
         JobFailed = "job_failed",
+        QueueEnded = "queue_ended",
+        QueueFailed = "queue_failed",
+        CronFailing = "cron_failing",
+        CronOverdue = "cron_overdue",
         HostOffline = "host_offline",
         ApprovalWaiting = "approval_waiting",
     }
@@ -48,13 +54,16 @@ outputs! {
     pub struct Event {
         pub kind: EventKind,
         pub job_id: Option<String>,
+        pub queue_id: Option<String>,
+        pub step: Option<String>,
+        /// For a step, its subject.
         pub host: Option<String>,
-        /// Of the job or execution; for a host, `online`, `offline` or `removed`.
+        /// Of the job, execution, queue or step; for a host, `online`, `offline` or `removed`.
         pub state: Option<String>,
     }
 
     pub struct Settings {
-        /// Ended jobs and their output are deleted after this long.
+        /// Ended jobs, their output, queues and cron runs are deleted after this long.
         pub job_retention_s: u32,
         /// Audit entries are deleted after this long. 0 keeps them for ever.
         pub audit_retention_s: u32,
@@ -90,7 +99,7 @@ inputs! {
 
     pub struct NewWebhook {
         pub url: String,
-        /// The default is all but `job_ended`.
+        /// The default is all but `job_ended` and `queue_ended`.
         pub events: Option<BTreeSet<WebhookEvent>>,
     }
 }
@@ -102,10 +111,12 @@ operations! {
         pub limit: Option<u32>,
     } -> Page<Scheduler>;
 
-    /// Streams changes to the hosts, jobs and output that you can see.
+    /// Streams changes to the hosts, jobs, output and queues that you can see.
     WatchEvents "events" Get "/events" "event.watch" {
         /// Only this job's events.
         pub job_id: Option<String>,
+        /// Only this queue's and its steps'.
+        pub queue_id: Option<String>,
         pub kind: Option<EventKind>,
     } -> Event;
 

@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 
 use drover_model::access::{ApprovalRule, Grant, Role, Token, User};
 use drover_model::hosts::JoinToken;
+use drover_model::queues::QueueDefinition;
 use drover_model::system::{Settings, Webhook};
 use ring::hmac;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::crons::{CronRecord, CronVersion};
 use crate::sql::{Query, query};
 use crate::{Reader, Result, Transaction};
 
@@ -44,6 +46,10 @@ documents! {
     ApprovalRule, "approval_rules", |rule| &rule.name;
     JoinTokenRecord, "join_tokens", |record| &record.secret_sha256;
     WebhookRecord, "webhooks", |record| &record.webhook.id;
+    DefinitionRecord, "queue_definitions", |record| &record.key;
+    DefinitionVersion, "queue_versions", |version| &version.key;
+    CronRecord, "crons", |record| &record.id;
+    CronVersion, "cron_versions", |version| &version.key;
 }
 
 /// The CA and the signing keys, encrypted under the key file. Read before the store is keyed.
@@ -83,6 +89,26 @@ pub struct WebhookRecord {
     pub webhook: Webhook,
     /// The URL and the signing secret, encrypted under the key file.
     pub sealed: String,
+}
+
+/// The latest version of a saved queue. It stays when removed, so that no version's number is used twice.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DefinitionRecord {
+    /// The name, in lower case.
+    pub key: String,
+    pub latest: QueueDefinition,
+    pub is_removed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DefinitionVersion {
+    pub key: String,
+    pub definition: QueueDefinition,
+}
+
+/// The id of one version of a saved queue or a cron.
+pub fn version_key(key: &str, version: u32) -> String {
+    format!("{key} {version}")
 }
 
 fn signed_text<D: Document>(id: &str, document: &str) -> String {

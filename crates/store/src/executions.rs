@@ -42,6 +42,14 @@ pub struct ExecutionStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
     pub streams: [StreamSizes; 2],
+    /// Stdout, if later steps of a queue may read it and a variable can hold it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<String>,
+    /// For `reboot`: the host's boot id when this was sent, and whether its command has since ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_boot: bool,
 }
 
 /// In bytes: the kept start, the kept end, and all that was written.

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use drover_model::Timestamp;
 use drover_model::access::Scope;
 use drover_model::jobs::{Approval, Counts, JobSpec, JobState};
+use drover_model::rights::Kind;
 use serde::{Deserialize, Serialize};
 
-use crate::sql::{Row, json, query, values};
+use crate::crons::Firing;
+use crate::sql::{Row, Value, json, query, values};
 use crate::{Reader, Result, Transaction};
 
 pub type Params = BTreeMap<String, String>;
@@ -25,6 +27,27 @@ pub struct Owner {
     pub holders: BTreeSet<String>,
 }
 
+/// An idempotency key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Once {
+    /// The owner's id and the key that they gave.
+    pub key: String,
+    /// Tells a repeat of the request from another use of its key.
+    pub request_sha256: String,
+}
+
+/// The step that a job is an attempt at.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StepLink {
+    pub queue_id: String,
+    pub step: String,
+    pub slot: usize,
+    /// The saved queue, if a grant that names it covers the job.
+    pub granted_as: Option<String>,
+    /// Whether later steps may read its output.
+    pub is_needed: bool,
+}
+
 /// What never changes about a job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobRecord {
@@ -35,12 +58,21 @@ pub struct JobRecord {
     pub owner: Owner,
     pub created_at: Timestamp,
     pub retry_of: Option<String>,
-    /// The owner's id and the key that they gave.
-    pub idempotency_key: Option<String>,
-    /// Tells a repeat of the request from another use of its key.
-    pub request_sha256: Option<String>,
+    pub once: Option<Once>,
+    pub step: Option<StepLink>,
+    /// Also of a step, if a cron started its queue.
+    pub firing: Option<Firing>,
     /// An approver must be in one group of each of these.
     pub approver_groups: Vec<BTreeSet<String>>,
+}
+
+impl JobRecord {
+    pub fn kind(&self) -> Kind<'_> {
+        Kind {
+            module: &self.spec.module,
+            queue: self.step.as_ref().and_then(|step| step.granted_as.as_deref()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -104,8 +136,10 @@ impl Reader {
         .await
     }
 
+    /// Of queues first, since a queue may start a job and end meanwhile.
     pub async fn open_owners(&mut self) -> Result<Vec<Owner>> {
-        Ok(self.open_jobs().await?.iter().map(|job| job.record.owner.clone()).collect())
+        let of_queues = self.open_queues().await?.into_iter().map(|queue| queue.status.owner);
+        Ok(of_queues.chain(self.open_jobs().await?.iter().map(|job| job.record.owner.clone())).collect())
     }
 
     /// Newest first.
@@ -123,18 +157,18 @@ impl Reader {
     }
 }
 
-fn status_values(job: &JobRow) -> Vec<crate::sql::Value> {
+fn status_values(job: &JobRow) -> Vec<Value> {
     values![&job.record.id, job.status.state.as_str(), job.status.ended_at.map(|at| at.0), json(&job.status)]
 }
 
 impl Transaction {
     pub async fn insert_jobs(&mut self, jobs: &[JobRow]) -> Result<()> {
         let rows = jobs.iter().map(|job| {
-            let JobRecord { owner, idempotency_key, .. } = &*job.record;
+            let JobRecord { owner, once, .. } = &*job.record;
             let mut row = status_values(job);
             row.extend(values![
                 owner.name.to_lowercase(),
-                idempotency_key.as_ref(),
+                once.as_ref().map(|once| &once.key),
                 json(&job.record),
                 json(&job.params)
             ]);
@@ -149,13 +183,23 @@ impl Transaction {
     }
 
     pub async fn update_jobs(&mut self, jobs: &[JobRow]) -> Result<()> {
-        let update = ") UPDATE jobs SET state = fresh.state, ended_at = fresh.ended_at, status = fresh.status FROM fresh WHERE jobs.id = fresh.id";
-        self.for_rows(
-            "WITH fresh (id, state, ended_at, status) AS (",
-            jobs.iter().map(status_values).collect(),
-            update,
-        )
-        .await
+        self.update_statuses("jobs", jobs.iter().map(status_values).collect()).await
+    }
+
+    pub(crate) async fn update_statuses(&mut self, table: &str, rows: Vec<Vec<Value>>) -> Result<()> {
+        let update = format!(
+            ") UPDATE {table} SET state = fresh.state, ended_at = fresh.ended_at, status = fresh.status FROM fresh WHERE {table}.id = fresh.id"
+        );
+        self.for_rows("WITH fresh (id, state, ended_at, status) AS (", rows, &update).await
+    }
+
+    /// From each table, deletes the rows whose column holds one of the ids.
+    pub(crate) async fn delete_among(&mut self, columns: &[(&str, &str)], ids: &[String]) -> Result<()> {
+        for (table, column) in columns {
+            let delete = format!("DELETE FROM {table} WHERE {}", self.is_among(column));
+            self.execute(query!(delete, json(&ids))).await?;
+        }
+        Ok(())
     }
 
     /// Deletes some jobs that ended before `cutoff`, with their executions, and returns how many.
@@ -175,10 +219,7 @@ impl Transaction {
             has_room.then_some(id)
         });
         let ids: Vec<String> = some.collect();
-        for (table, column) in [("executions", "job_id"), ("jobs", "id")] {
-            let delete = format!("DELETE FROM {table} WHERE {}", self.is_among(column));
-            self.execute(query!(delete, json(&ids))).await?;
-        }
+        self.delete_among(&[("executions", "job_id"), ("jobs", "id")], &ids).await?;
         Ok(ids.len())
     }
 }

@@ -2,6 +2,8 @@
 //! Knows nothing of HTTP or policy.
 
 pub mod audit;
+pub mod clearance;
+pub mod crons;
 mod database;
 pub mod deliveries;
 pub mod documents;
@@ -9,6 +11,7 @@ pub mod executions;
 pub mod hosts;
 pub mod jobs;
 mod leader;
+pub mod queues;
 mod sql;
 #[cfg(test)]
 mod tests;

@@ -2,14 +2,18 @@
 
 use drover_model::Timestamp;
 use drover_model::access::Role;
+use drover_model::crons::{CronRun, RunState};
 use drover_model::jobs::{ExecutionState, JobState};
+use drover_model::queues::{QueueSpec, QueueState, StepSpec, StepState};
 use drover_model::system::Delivery;
 
 use crate::audit::*;
+use crate::crons::*;
 use crate::deliveries::*;
 use crate::executions::*;
 use crate::hosts::*;
 use crate::jobs::*;
+use crate::queues::*;
 use crate::*;
 
 macro_rules! on_both {
@@ -139,6 +143,44 @@ on_both! {
         let (all_of, any_of) = (vec!["a1".into(), "好".into(), "null".into()], vec!["b1".into(), "b2".into(), "b3".into()]);
         let search = AuditSearch { seqs: 0..=2002, all_of, any_of, is_newest_first: true };
         assert_eq!(tx.audit(&search, 9).await.unwrap().iter().map(|entry| entry.seq).collect::<Vec<_>>(), [2001, 1003, 1001, 3]);
+    }
+
+    async fn a_slot_keeps_its_first_run(store) {
+        let key = |seconds, source: &str| ("c".to_owned(), Timestamp(seconds), source.to_owned());
+        let run = |job: &str, state| CronRun { job_id: Some(job.into()), state, ..Default::default() };
+        let mut tx = store.begin().await.unwrap();
+        tx.put_cron_runs([(key(1, ""), run("a", RunState::Running)), (key(1, "h"), run("b", RunState::Running))]).await.unwrap();
+        tx.put_cron_runs([(key(1, ""), run("a", RunState::Failed)), (key(1, "h"), run("twin", RunState::Failed))]).await.unwrap();
+        let page = tx.cron_runs("c", None, None, 1).await.unwrap();
+        assert_eq!(page[0].1, run("b", RunState::Running));
+        assert_eq!(tx.cron_runs("c", None, Some(page[0].0.clone()), 9).await.unwrap(), [((1, "".into()), run("a", RunState::Failed))]);
+        assert_eq!((tx.prune_cron_runs(Timestamp(1)).await.unwrap(), tx.prune_cron_runs(Timestamp(2)).await.unwrap()), (0, 2));
+        let standing = |host: &str, is_kept: bool| ("c".into(), host.into(), is_kept.then(Standing::default));
+        tx.put_standings(vec![standing("", true), standing("h", true)]).await.unwrap();
+        tx.put_standings(vec![standing("", false)]).await.unwrap();
+        assert_eq!(tx.standings().await.unwrap(), [("c".into(), "h".into(), Standing::default())]);
+    }
+
+    async fn drafts_join_and_are_pruned_with_their_queue(store) {
+        let step = |id: &str| StepSpec { id: id.into(), ..Default::default() };
+        let draft = |id: &str, queue_id: &str| DraftRow { queue_id: queue_id.into(), user_id: "u".into(), step: step(id) };
+        let mut tx = store.begin().await.unwrap();
+        for (id, queue_id, joined) in [("a", "a", vec![]), ("b", "b", vec![]), ("c", "a", vec!["b".into()]), ("d", "d", vec![])] {
+            tx.insert_draft(&draft(id, queue_id), &joined).await.unwrap();
+        }
+        assert_eq!(tx.drafts_of("a").await.unwrap(), ["a", "b", "c"].map(|id| draft(id, "a")));
+        let spec = QueueSpec { steps: Some(vec![step("a"), step("b")]), ..Default::default() }.into();
+        let mut queue = QueueRow { record: QueueRecord { id: "a".into(), ..Default::default() }.into(), spec, ..Default::default() };
+        let failed = StepStatus { state: StepState::Failed, ..Default::default() };
+        tx.insert_queues(&[queue.clone()]).await.unwrap();
+        tx.put_steps(vec![("a", 1, &failed)]).await.unwrap();
+        assert_eq!(tx.steps(&queue).await.unwrap(), [StepStatus::default(), failed]);
+        assert_eq!((tx.prune_queues(Timestamp(9), "z").await.unwrap(), tx.draft("d").await.unwrap()), (1, None));
+        assert_eq!(tx.open_queues().await.unwrap(), [queue.clone()]);
+        (queue.status.state, queue.status.ended_at) = (QueueState::Failed, Some(Timestamp(5)));
+        tx.update_queues(&[queue]).await.unwrap();
+        assert_eq!(tx.queues(Some(QueueState::Failed), Some("b"), 9).await.unwrap().len(), 1);
+        assert_eq!((tx.prune_queues(Timestamp(9), "z").await.unwrap(), tx.draft("c").await.unwrap()), (1, None));
     }
 
     async fn a_delivery_is_due_from_its_time(store) {

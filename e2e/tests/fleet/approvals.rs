@@ -1,17 +1,13 @@
 //! Work that waits for a second person.
 
 use drover_e2e::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::*;
 
-fn operator() -> [Value; 1] {
-    [json!({"role": "operator", "hosts": "*", "run_as": ["*"]})]
-}
-
 /// An operator who is signed in with a password that only they know.
 pub fn person(fleet: &Fleet, name: &str) -> Api {
-    let issued = fleet.user(name, &operator());
+    let issued = fleet.user(name, &operator("*"));
     fleet.api.send("PATCH", &format!("/users/{name}"), json!({"password": "from the admin"})).ok();
     issued
         .post("/me/password", json!({"current_password": "from the admin", "new_password": "my very own"}))
@@ -32,7 +28,7 @@ fn approved_work_runs_on_the_hosts_that_were_shown_and_no_others() {
     let mut fleet = Fleet::of(3);
     ["h1", "h2"].iter().for_each(|host| _ = fleet.cli(&["host", "label", host, "env=prod"]).ok());
     fleet.cli(&["approval-rule", "set", "prod", "--hosts", "env=prod", "--min-hosts", "2"]).ok();
-    let (ann, bob) = (fleet.user("ann", &operator()), person(&fleet, "bob"));
+    let (ann, bob) = (fleet.user("ann", &operator("*")), person(&fleet, "bob"));
     assert_eq!(ann.run("h1,h3", "true", NONE)["state"], "succeeded");
     assert_eq!(
         ann.post("/jobs?wait=60", json!({"target": "*", "module": "ping"})).ok()["state"],
@@ -68,7 +64,7 @@ fn approved_work_runs_on_the_hosts_that_were_shown_and_no_others() {
 fn nobody_approves_their_own_under_any_name() {
     let fleet = Fleet::of(1);
     fleet.cli(&["approval-rule", "set", "all"]).ok();
-    let (puppet, other_puppet) = (fleet.user("puppet", &operator()), fleet.user("other", &operator()));
+    let (puppet, other_puppet) = (fleet.user("puppet", &operator("*")), fleet.user("other", &operator("*")));
     let (own, by_puppet) = (fleet.api.start("h1", "true", NONE), puppet.start("h1", "true", NONE));
     approve(&fleet.api, &own).refused(403, "their own");
     approve(&puppet, &own).refused(403, "one person");

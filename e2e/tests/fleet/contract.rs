@@ -15,7 +15,7 @@ const PERSONAL: [&str; 2] = ["me", "signOut"];
 /// These change nothing, though they are POSTs or mutations.
 const UNAUDITED: [&str; 1] = ["previewJob"];
 /// These change nothing, but take output or entries away.
-const AUDITED_READS: [&str; 2] = ["executionOutput", "auditExport"];
+const AUDITED_READS: [&str; 3] = ["executionOutput", "auditExport", "crontabs"];
 
 struct Route {
     method: String,
@@ -80,7 +80,39 @@ fn example(fleet: &Fleet, name: &str) -> (Api, Value) {
         )
     };
     let hook = json!({"url": format!("{}/healthz", api.url), "events": ["host_offline"]});
+    let waits =
+        json!({"steps": [{"id": "ask", "confirm": true}, {"id": "a", "target": "h1", "module": "ping"}]});
+    let cron = |target: &str| crons::cron(fleet, target, "true", json!({"rule": "@yearly"}));
+    let draft = json!({"target": "h1", "module": "ping"});
+    let saved =
+        || api.send("PUT", &format!("/queue-definitions/{unique}"), waits.clone()).ok()["name"].clone();
     let arguments = match name {
+        "queues" | "queueDefinitions" | "crons" => json!({}),
+        "createQueue" => json!({"input": waits}),
+        "queue" | "stopQueue" => json!({"id": made("/queues", waits)}),
+        "resumeQueue" => {
+            json!({"id": made(&format!("/queues/{}/stop?wait=60", made("/queues", waits).as_str().unwrap()), NONE)})
+        }
+        "confirmStep" => json!({"id": made("/queues", waits), "step": "ask"}),
+        "approveQueue" => {
+            let queue = made("/queues", json!({"steps": [{"id": "a", "target": "h2", "run": "true"}]}));
+            return (approvals::person(fleet, &unique), json!({"id": queue}));
+        }
+        "createDraft" => json!({"input": draft}),
+        "submitDraft" => json!({"id": made("/queue-drafts", draft)}),
+        "saveQueue" => json!({"name": unique, "input": waits}),
+        "queueDefinition" | "removeQueueDefinition" => json!({"name": saved()}),
+        "createCron" => json!({"input": cron("h1")}),
+        "cron" | "removeCron" | "runCron" | "cronRuns" | "cronHosts" => {
+            json!({"id": made("/crons", cron("h1"))})
+        }
+        "updateCron" => json!({"id": made("/crons", cron("h1")), "input": {"paused": true}}),
+        "approveCron" => {
+            return (approvals::person(fleet, &unique), json!({"id": made("/crons", cron("h2"))}));
+        }
+        "cronPreview" => json!({"rule": "@daily"}),
+        "crontabs" => json!({"name": "h1"}),
+        "importCrons" => json!({"input": {"target": "h1", "text": "@daily true", "zone": "UTC"}}),
         "signInMethods" | "me" | "hosts" | "jobs" | "joinTokens" | "createJoinToken" | "users" | "groups"
         | "roles" | "grants" | "approvalRules" => json!({}),
         "audit" | "auditExport" | "auditKey" | "auditCheckpoint" | "verifyAudit" | "schedulers"
@@ -278,8 +310,10 @@ fn rest_and_graphql_offer_the_same() {
 
     let types = fleet.api.graphql("{ __schema { types { name fields { name } inputFields { name } } } }")["data"]["__schema"]["types"].clone();
     for (name, schema) in fleet.api.get("/openapi.json").ok()["components"]["schemas"].as_object().unwrap() {
-        let Some(properties) =
-            schema["properties"].as_object().filter(|_| !name.ends_with("Page") && name != "Problem")
+        // GraphQL has no maps, so a queue's `params` are JSON there.
+        let Some(properties) = schema["properties"]
+            .as_object()
+            .filter(|_| !name.ends_with("Page") && name != "Problem" && name != "ParamSpec")
         else {
             continue;
         };

@@ -69,6 +69,31 @@ fn webhooks_are_signed_and_retried_through_a_restart() {
 }
 
 #[test]
+fn webhooks_tell_once_of_a_failed_queue_and_of_a_failing_or_overdue_cron() {
+    let mut fleet = Fleet::of(1);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let secret =
+        fleet.cli(&["webhook", "add", &url, "--events", "queue_failed,cron_failing,cron_overdue"]).ok();
+    let next = || receive(&listener, &secret, 200).1;
+    let queue = queues::submit(&fleet, &fleet.api, "steps: [{id: a, target: h1, run: 'false'}]");
+    assert_eq!(next()["data"]["queue_id"], queue);
+
+    let options = json!({"name": "c", "mode": "agent", "lateness_s": 2});
+    fleet.api.post("/crons", crons::cron(&fleet, "h1", "echo x >> @/ran; false", options)).ok();
+    assert_eq!(next()["type"], "cron_failing");
+    crons::await_more(&fleet, "ran", 2);
+    fleet.agents[0].process.kill();
+    let overdue = next();
+    assert_eq!([&overdue["type"], &overdue["data"]["run"]["host"]], ["cron_overdue", "h1"]);
+    let host = &fleet.api.list("/crons/c/hosts")[0];
+    assert!(host["failing"] == true && host["overdue"] == true && host["durations_ms"][1].is_u64(), "{host}");
+    fleet.agents[0].restart();
+    eventually("it is on time again", || fleet.api.get("/crons/c").ok()["overdue"] == false);
+}
+
+#[test]
 fn metrics_need_a_token_and_probes_do_not() {
     let fleet = Fleet::of(2);
     fleet.api.run("*", "[ $DROVER_HOST = h1 ]", NONE);

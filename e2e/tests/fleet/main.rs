@@ -8,9 +8,15 @@ mod chaos;
 mod cli;
 mod commands;
 mod contract;
+mod cron_agents;
+mod cron_import;
+mod crons;
 mod hosts;
 mod integrations;
 mod outages;
+mod outside_clients;
+mod queue_access;
+mod queues;
 mod sessions;
 
 use serde_json::Value;
@@ -33,6 +39,14 @@ fn column(items: &[Value], field: &str) -> String {
 
 fn id(item: &Value) -> &str {
     item["id"].as_str().unwrap()
+}
+
+fn sleep_s(seconds: f64) {
+    std::thread::sleep(std::time::Duration::from_secs_f64(seconds));
+}
+
+fn operator(hosts: &str) -> [Value; 1] {
+    [serde_json::json!({"role": "operator", "hosts": hosts, "run_as": ["*"]})]
 }
 
 /// Makes a test of each database from a function that takes whether to use PostgreSQL.

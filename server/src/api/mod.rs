@@ -1,4 +1,4 @@
-//! The HTTP side: REST, GraphQL, pages and probes. It translates, and decides nothing.
+//! The interfaces: REST, GraphQL, Thrift, pages and probes. They translate, and decide nothing.
 
 mod auth;
 mod graphql;
@@ -6,6 +6,7 @@ mod openapi;
 mod pages;
 mod rest;
 mod sso;
+pub mod thrift;
 
 use std::net::TcpListener;
 

@@ -1,7 +1,7 @@
 //! The OpenAPI document, made from the catalogue.
 
 use drover_model::audit::ExportAudit;
-use drover_model::jobs::{GetOutput, Job};
+use drover_model::jobs::GetOutput;
 use drover_model::{API_ROOT, Operation, Problem};
 use serde_json::{Map, Value, json};
 
@@ -56,9 +56,9 @@ fn operation(endpoint: &Endpoint) -> Value {
     if endpoint.is_public {
         operation["security"] = json!([]);
     }
-    if endpoint.output == CATALOGUE.schema_of::<Job>() && arguments["properties"].get("wait").is_some() {
+    if arguments["properties"].get("wait").is_some() {
         operation["responses"]["202"] = success(endpoint);
-        operation["responses"]["202"]["description"] = "The job has not ended yet.".into();
+        operation["responses"]["202"]["description"] = "The work has not ended yet.".into();
     }
     let mut parameters = Vec::new();
     for (name, declared) in arguments["properties"].as_object().unwrap_or(&Map::new()) {

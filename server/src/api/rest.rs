@@ -11,7 +11,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_model::access::{Session, SignOut};
 use drover_model::audit::{ExportAudit, ExportFormat};
 use drover_model::jobs::{self, CreateJob, Job, RetryJob};
-use drover_model::{Error, Operation, Problem, Result, Route};
+use drover_model::queues::{CreateQueue, Queue, SaveQueue, SubmitDraft};
+use drover_model::{Error, Operation, Problem, Result, Route, queue_file};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Map, Value};
@@ -98,6 +99,16 @@ fn from_address(endpoint: &Endpoint, request: &HttpRequest) -> Result<Map<String
     Ok(arguments)
 }
 
+fn read_input(endpoint: &Endpoint, body: &[u8]) -> Result<Value> {
+    if [CreateQueue::ROUTE.name, SaveQueue::ROUTE.name].contains(&endpoint.route.name) {
+        let text = str::from_utf8(body)
+            .map_err(|error| Error::invalid(format!("the body is not UTF-8: {error}")))?;
+        return Ok(queue_file::parse(text)?.to_value());
+    }
+    let object = serde_json::from_slice(body).map(Value::Object);
+    object.map_err(|error| Error::invalid(format!("the body must be a JSON object: {error}")))
+}
+
 async fn read_arguments(
     endpoint: &Endpoint,
     request: &HttpRequest,
@@ -111,14 +122,12 @@ async fn read_arguments(
     let body =
         read_body(request, payload, if endpoint.is_public { MAX_PUBLIC_BODY_BYTES } else { MAX_BODY_BYTES })
             .await?;
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii();
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_end();
     let is_required =
         endpoint.arguments["required"].as_array().is_some_and(|names| names.contains(&"input".into()));
     if takes("input") && (is_required || !body.is_empty()) {
-        let input: Map<String, Value> = serde_json::from_slice(body)
-            .map_err(|error| Error::invalid(format!("the body must be a JSON object: {error}")))?;
-        arguments.insert("input".into(), input.into());
-    } else if !matches!(body, b"" | b"{}") {
+        arguments.insert("input".into(), read_input(endpoint, body)?);
+    } else if !matches!(body.trim_ascii(), b"" | b"{}") {
         return Err(Error::invalid("this route takes no body; a reason goes in the query"));
     }
     Ok(arguments)
@@ -138,7 +147,13 @@ async fn handle(
         let reason = endpoint.is_change().then(|| arguments.remove("reason")).flatten();
         caller.origin.reason = reason.and_then(|reason| reason.as_str().map(Into::into));
         waits = arguments.contains_key("wait")
-            || [CreateJob::ROUTE.name, RetryJob::ROUTE.name].contains(&endpoint.route.name);
+            || [
+                CreateJob::ROUTE.name,
+                RetryJob::ROUTE.name,
+                CreateQueue::ROUTE.name,
+                SubmitDraft::ROUTE.name,
+            ]
+            .contains(&endpoint.route.name);
         wants_cookie =
             endpoint.is_public && arguments.get("input").is_some_and(|input| input["cookie"] == true);
         is_csv = arguments.get("format").is_some_and(|format| format == ExportFormat::Csv.as_str());
@@ -158,7 +173,8 @@ async fn handle(
     if let Some(output) = any.downcast_ref::<jobs::Output>() {
         return Ok(raw_output(output));
     }
-    if waits && any.downcast_ref::<Job>().is_some_and(|job| !job.state.is_final()) {
+    let has_ended = any.downcast_ref::<Job>().map(|job| job.state.is_final());
+    if waits && has_ended.or(any.downcast_ref::<Queue>().map(|queue| queue.state.is_final())) == Some(false) {
         response.status(StatusCode::ACCEPTED);
     }
     if wants_cookie || endpoint.route.name == SignOut::ROUTE.name {

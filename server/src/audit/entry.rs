@@ -3,7 +3,7 @@
 use drover_model::Timestamp;
 use drover_model::audit::Interface;
 use drover_store::audit::PendingEntry;
-use drover_store::jobs::JobRow;
+use drover_store::jobs::{JobRow, Owner};
 use ring::hmac;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -72,12 +72,14 @@ impl Entry {
         }
     }
 
-    /// What came of a job, in its owner's name.
+    /// What the scheduler does for someone, in their name.
+    pub fn for_owner(action: &str, owner: &Owner, reason: &Option<String>) -> Self {
+        let origin = Origin { interface: Interface::System, address: None, reason: reason.clone() };
+        Self::new(action, &owner.name, owner.token_id.clone(), origin)
+    }
+
     pub fn for_work(action: &str, job: &JobRow) -> Self {
-        let origin =
-            Origin { interface: Interface::System, address: None, reason: job.record.spec.reason.clone() };
-        Self::new(action, &job.record.owner.name, job.record.owner.token_id.clone(), origin)
-            .job(&job.record.id)
+        Self::for_owner(action, &job.record.owner, &job.record.spec.reason).job(&job.record.id)
     }
 
     pub fn actor(&self) -> &str {

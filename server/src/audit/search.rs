@@ -62,6 +62,8 @@ pub fn index(entry: &str) -> Option<(String, Indexing)> {
     let facets = [('u', "actor"), ('h', "host"), ('o', "outcome"), ('j', "job_id"), ('a', "action")];
     terms.extend(facets.iter().filter_map(|(letter, field)| Some(facet(*letter, entry[field].as_str()?))));
     terms.extend(listed_hosts(&entry["details"]).map(|host| facet('l', host)));
+    // So that a search for a queue's or a cron's id finds its entries.
+    ["queue_id", "cron_id"].iter().for_each(|field| add_words_within(&entry["details"][field], &mut terms));
     terms.insert(facet('a', entry["action"].as_str()?.split('.').next()?));
     let at: Timestamp = entry["at"].as_str()?.parse().ok()?;
     Some((entry["id"].as_str()?.into(), Indexing { at, terms: terms.into_iter().collect() }))

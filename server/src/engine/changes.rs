@@ -1,22 +1,26 @@
 //! What one turn has decided: stored in one transaction, and acted on only after that.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 use drover_link::{Call, Link};
-use drover_model::Error;
+use drover_model::crons::CronRun;
 use drover_model::jobs::PING;
-use drover_schema::Instruct;
+use drover_model::{Error, Timestamp};
 use drover_schema::methods::{DataTransport, InvokeAsync, InvokeSync};
-use drover_store::Result;
+use drover_schema::{CronSet, Instruct};
+use drover_store::crons::{CronRecord, CronVersion};
 use drover_store::deliveries::DeliveryRow;
+use drover_store::documents::version_key;
 use drover_store::executions::ExecutionRow;
 use drover_store::jobs::JobRow;
+use drover_store::{Result, Transaction};
 use tokio::sync::oneshot;
 
 use super::Report;
+use super::open_queue::OpenQueue;
 use super::state::{Key, State};
 use crate::app::App;
 use crate::audit::Entry;
@@ -32,22 +36,35 @@ const HANDED_OVER_EXECUTIONS: usize = 100;
 #[derive(Default)]
 pub struct Changes {
     pub to_advance: BTreeSet<Arc<str>>,
+    pub queues_to_advance: BTreeSet<Arc<str>>,
+    /// The hosts that must be sent their crons again.
+    pub hosts_to_assign: HashSet<String>,
 
     pub new_jobs: BTreeSet<Arc<str>>,
     pub jobs: BTreeSet<Arc<str>>,
     pub executions: BTreeSet<Key>,
     pub output_bytes: u64,
+    pub new_queues: BTreeSet<Arc<str>>,
+    pub queues: BTreeSet<Arc<str>>,
+    pub steps: BTreeSet<(Arc<str>, usize)>,
+    /// In order, each with whether it is removed.
+    pub crons: Vec<(Arc<CronRecord>, bool)>,
+    pub cron_runs: BTreeMap<(String, Timestamp, String), CronRun>,
+    /// By cron and host.
+    pub standings: BTreeSet<(String, String)>,
     pub contacts: HashSet<String>,
     pub entries: Vec<Entry>,
     pub deliveries: Vec<DeliveryRow>,
 
     /// By host. A host's link is closed when another replaces it, so what was meant for it goes nowhere.
     pub instructs: HashMap<String, (Link, Vec<Instruct>)>,
+    pub cron_sets: Vec<(String, Link, CronSet)>,
     pub replies: Vec<(oneshot::Sender<drover_model::Result<()>>, drover_model::Result<()>)>,
     pub results_to_confirm: Vec<Call>,
     pub notices: Vec<Notice>,
-    /// Jobs to drop from memory.
+    /// To drop from memory.
     pub ended: Vec<Arc<str>>,
+    pub ended_queues: Vec<Arc<str>>,
     handed_over: HashMap<Arc<str>, EndedJob>,
 }
 
@@ -76,6 +93,10 @@ impl State {
         let has_rows = !(changes.jobs.is_empty()
             && changes.executions.is_empty()
             && changes.contacts.is_empty()
+            && changes.queues.is_empty()
+            && changes.steps.is_empty()
+            && changes.cron_runs.is_empty()
+            && changes.standings.is_empty()
             && changes.entries.is_empty());
         if !has_rows && self.ready < self.stored_ready + LONGEST_WITHOUT_COMMIT {
             return Ok(());
@@ -118,6 +139,8 @@ impl State {
         transaction.update_jobs(&updated).await?;
         transaction.put_executions(executions).await?;
         transaction.put_contacts(&contacts).await?;
+        store_queues(&mut transaction, changes, &self.work.queues).await?;
+        store_crons(&mut transaction, changes, app).await?;
         transaction.record_audit(entries).await?;
         transaction.put_deliveries(take(&mut changes.deliveries)).await?;
         transaction.commit().await?;
@@ -128,6 +151,10 @@ impl State {
     }
 
     fn act(&mut self, mut changes: Changes) {
+        // First, so that a host gives a cron up before the scheduler's first run of it arrives.
+        for (host_id, link, set) in changes.cron_sets {
+            super::assignments::send(&self.app, host_id, &link, &set);
+        }
         for (host_id, (link, instructs)) in changes.instructs {
             send(&self.app, host_id, &link, instructs);
         }
@@ -142,8 +169,53 @@ impl State {
         for job in changes.ended.iter().filter_map(|id| self.work.jobs.remove(id)) {
             self.work.params_bytes -= job.params_bytes();
         }
+        for id in &changes.ended_queues {
+            self.work.queues.remove(id);
+            self.work.watchers.remove(&**id);
+            self.app.events.end(id, None);
+        }
         self.app.metrics.open_jobs.set(self.work.jobs.len() as i64);
     }
+}
+
+async fn store_queues(
+    transaction: &mut Transaction,
+    changes: &Changes,
+    queues: &HashMap<Arc<str>, OpenQueue>,
+) -> Result<()> {
+    let row = |id: &Arc<str>| queues[id].row.clone();
+    transaction.insert_queues(&changes.new_queues.iter().map(row).collect::<Vec<_>>()).await?;
+    transaction
+        .update_queues(&changes.queues.difference(&changes.new_queues).map(row).collect::<Vec<_>>())
+        .await?;
+    transaction
+        .put_steps(changes.steps.iter().map(|(id, slot)| (&**id, *slot, &queues[id].steps[*slot])).collect())
+        .await
+}
+
+async fn store_crons(transaction: &mut Transaction, changes: &mut Changes, app: &App) -> Result<()> {
+    for (record, is_removed) in &changes.crons {
+        if *is_removed { transaction.delete(&**record).await } else { transaction.put(&**record).await }?;
+        if record.spec.is_on_agents() && !is_removed {
+            transaction
+                .put(&CronVersion {
+                    key: version_key(&record.id, record.version),
+                    record: (**record).clone(),
+                })
+                .await?;
+        }
+    }
+    let standing = |(cron_id, host_id): (String, String)| {
+        let crons = app.crons.read();
+        let standing = crons
+            .by_id
+            .get(&cron_id)
+            .and_then(|cron| if host_id.is_empty() { Some(&cron.own) } else { cron.hosts.get(&host_id) });
+        let standing = standing.cloned();
+        (cron_id, host_id, standing)
+    };
+    transaction.put_standings(take(&mut changes.standings).into_iter().map(standing).collect()).await?;
+    transaction.put_cron_runs(take(&mut changes.cron_runs)).await
 }
 
 /// A call that fails is not repeated here: its link has closed, and the next one begins by comparing notes.
@@ -167,6 +239,7 @@ fn send(app: &App, host_id: String, link: &Link, instructs: Vec<Instruct>) {
                 + instruct
                     .param
                     .iter()
+                    .chain(&instruct.variables)
                     .flatten()
                     .map(|(name, value)| name.len() + value.len())
                     .sum::<usize>();

@@ -1,7 +1,7 @@
 //! An execution's life: whether and when it is sent, and the state in which it ends.
 
 use drover_model::access::Permission;
-use drover_model::jobs::{DEFAULT_TIMEOUT_S, ExecutionState, JobState};
+use drover_model::jobs::{DEFAULT_TIMEOUT_S, ExecutionState, JobState, REBOOT};
 use drover_model::names::shorten;
 use drover_model::rights::{Rule, Work};
 use drover_model::system::{Event, EventKind};
@@ -67,7 +67,11 @@ impl Turn<'_> {
             .get_or_insert_with(|| (self.directory.version, self.directory.rights_of(&job.row.record.owner)));
         if !rights.may(
             Permission::Run,
-            Work { host: host.candidate(), module: &spec.module, run_as: execution.status.user.as_deref() },
+            Work {
+                host: host.candidate(),
+                kind: job.row.record.kind(),
+                run_as: execution.status.user.as_deref(),
+            },
         ) {
             return self.give_up(key, Skipped, "the job's owner may no longer run this here");
         }
@@ -95,7 +99,20 @@ impl Turn<'_> {
             run_as: execution.status.user.clone(),
             deadline_ms: Some(link.agent_clock_ms().saturating_add(left_ms)),
             cancel: None,
+            variables: job.row.record.step.as_ref().and_then(|link| {
+                Some(self.work.queues.get(&*link.queue_id)?.variables(link.slot, &execution.host_id))
+            }),
+            slot: job.row.record.firing.as_ref().map(|firing| super::crons::slot(self.crons, firing)),
         };
+        let boot_id = host.boot_id().filter(|_| spec.module == REBOOT).cloned();
+        if spec.module == REBOOT && boot_id.is_none() {
+            return self.give_up(
+                key,
+                Skipped,
+                "the host reports no boot id, so a reboot could not be confirmed",
+            );
+        }
+        self.execution(key).status.boot_id = boot_id;
         self.execution(key).status.sent_ms = Some(self.now_ms);
         self.changes.executions.insert(key.clone());
         self.instruct(key, instruct);
@@ -119,6 +136,13 @@ impl Turn<'_> {
         if execution.state.is_final() || execution.status.sent_ms.is_none() {
             return;
         }
+        if execution.status.awaits_boot {
+            return self.give_up(
+                key,
+                ExecutionState::Cancelled,
+                "no longer waiting; the host may still reboot",
+            );
+        }
         let (id, host_id) = (Some(execution.id()), execution.host_id.clone());
         // Cancels travel first, so one that is still waiting for this turn's commit is taken back instead.
         let unsent = self.changes.instructs.get_mut(&host_id).map(|(_, instructs)| instructs);
@@ -141,6 +165,9 @@ impl Turn<'_> {
         let timeout_ms = self.job(&key.0).timeout_ms();
         let ExecutionRow { host_id, state, status, .. } = &self.work.jobs[&key.0].executions[key.1 as usize];
         let Some(sent_ms) = status.sent_ms.filter(|_| !state.is_final()) else { return };
+        if status.awaits_boot {
+            return self.check_reboot(key, sent_ms + timeout_ms);
+        }
         let is_overdue = |since_ms: i64| self.now_ms > since_ms + timeout_ms + GRACE_MS;
         let is_lost = match self.hosts.by_id.get(host_id).and_then(|host| host.contact.away_since_ms) {
             Some(away_since_ms) => is_overdue(sent_ms) && self.now_ms >= away_since_ms + AWAY_MS,
@@ -180,7 +207,7 @@ impl Turn<'_> {
     }
 
     pub fn take_progress(&mut self, host_id: &str, reports: Vec<Progress>) {
-        for Progress { id, age_ms, output_bytes, journal_seq } in reports {
+        for Progress { id, age_ms, output_bytes, journal_seq, .. } in reports {
             self.note_journal(host_id, journal_seq);
             let Some(key) = self.sent_to(host_id, &id) else { continue };
             let now_ms = self.now_ms;
@@ -210,6 +237,7 @@ impl Turn<'_> {
             (Ending::TIMED_OUT, _) => ExecutionState::TimedOut,
             (Ending::CANCELLED, _) => ExecutionState::Cancelled,
             (Ending::EXPIRED, _) => ExecutionState::Unreachable,
+            (Ending::SKIPPED, _) => ExecutionState::Skipped,
             _ => ExecutionState::Lost,
         };
         let execution = self.execution(&key);
@@ -217,6 +245,9 @@ impl Turn<'_> {
             && (execution.state != ExecutionState::Lost || state == ExecutionState::Lost)
         {
             return;
+        }
+        if execution.status.boot_id.is_some() && super::reboots::may_follow(state, &result) {
+            return self.await_boot(&key);
         }
         let Reinstruct { stdout, stderr, memo, exit_code, error, user, costtime, age_ms, .. } = result;
         let memo = memo.filter(|memo| !memo.is_empty()).map(|memo| Captured {
@@ -245,6 +276,7 @@ impl Turn<'_> {
             .started_at
             .or(status.duration_ms.map(|ms| drover_model::Timestamp(ended_at.0 - ms as i64)));
         self.changes.output_bytes += self.execution(&key).kept_bytes();
+        super::steps::keep_excerpt(self.job(&key.0), key.1);
         self.finish(&key, state);
     }
 
@@ -255,7 +287,7 @@ impl Turn<'_> {
     }
 
     /// The audit entry tells the whole story, since it outlives the job.
-    fn finish(&mut self, key: &Key, state: ExecutionState) {
+    pub fn finish(&mut self, key: &Key, state: ExecutionState) {
         self.set_execution_state(key, state);
         let OpenJob { row, executions, counts, .. } = self.work.jobs.get_mut(&key.0).expect("open");
         let ExecutionRow { host, host_id, status, output, .. } = &executions[key.1 as usize];
@@ -279,9 +311,12 @@ impl Turn<'_> {
             work.open.remove(key);
             work.journalled.remove(key);
         }
+        if row.status.state.is_final() {
+            self.take_attempt(&key.0);
+        }
     }
 
-    fn set_execution_state(&mut self, key: &Key, state: ExecutionState) {
+    pub fn set_execution_state(&mut self, key: &Key, state: ExecutionState) {
         let before = std::mem::replace(&mut self.execution(key).state, state);
         self.job(&key.0).counts.shift(before, state);
         self.changes.executions.insert(key.clone());
@@ -295,8 +330,9 @@ impl Turn<'_> {
             job_id: Some(job_id.clone()),
             host: Some(host.clone()),
             state: Some(state.to_string()),
+            ..Event::default()
         };
-        let notice = Notice { event, host_ids: vec![host_id.clone()] };
+        let notice = Notice::new(event, vec![host_id.clone()]);
         self.changes.notices.push(notice);
     }
 }

@@ -6,13 +6,15 @@ use drover_model::batch::Step;
 use drover_model::jobs::{ExecutionState, JobState};
 use drover_model::system::{Event, EventKind, WebhookEvent};
 use drover_model::{Error, Result, names};
+use drover_store::crons::FiredBy;
 use serde_json::json;
 
+use super::Control;
 use super::state::{OpenJob, Turn};
-use super::{Control, Submission};
 use crate::audit::Entry;
 use crate::caller::Caller;
 use crate::events::Notice;
+use crate::plan::Submission;
 use crate::{now, webhooks};
 
 const MAX_OPEN_JOBS: usize = 100_000;
@@ -23,16 +25,25 @@ impl Turn<'_> {
         self.work.jobs.get_mut(id).expect("a job stays in memory until the turn in which it ends is over")
     }
 
-    pub fn submit(&mut self, Submission { job, executions, entry }: Submission) -> Result<()> {
+    pub fn submit(&mut self, submission: Submission) -> Result<()> {
         if self.work.jobs.len() >= MAX_OPEN_JOBS || self.work.params_bytes >= MAX_OPEN_PARAMS_BYTES {
             return Err(Error::too_many("too many jobs are open; wait for some to end, or cancel them"));
         }
+        let record = &submission.job.record;
+        self.refuse_overlap(
+            record.firing.as_ref().filter(|firing| firing.by == FiredBy::Request && record.step.is_none()),
+        )?;
+        self.open_job(submission)
+    }
+
+    pub fn open_job(&mut self, Submission { job, executions, entry }: Submission) -> Result<()> {
         let (state, total) = (job.status.state, executions.len() as u32);
         let id = self.work.insert(OpenJob::new(job, executions)?);
         self.changes.new_jobs.insert(id.clone());
         self.changes.executions.extend((0..total).map(|position| (id.clone(), position)));
         self.changes.entries.push(entry);
         self.set_state(&id, state);
+        self.note_cron_job(&id);
         if state == JobState::AwaitingApproval {
             self.tell_webhooks(&id, WebhookEvent::ApprovalWaiting);
         }
@@ -42,24 +53,16 @@ impl Turn<'_> {
     pub fn control(&mut self, id: &str, control: Control, entry: Entry) -> Result<()> {
         use JobState::{AwaitingApproval, Paused, Running};
         // So that it acts on the job as earlier messages of this turn have left it.
-        self.advance_jobs();
+        self.advance_work();
         let open = self.work.jobs.get_key_value(id).filter(|(_, job)| !job.row.status.state.is_final());
         let (id, job) = open.ok_or_else(|| Error::conflict("the job has ended"))?;
-        let (id, state, is_cancelled, now_ms) =
-            (id.clone(), job.row.status.state, job.row.status.is_cancelled, self.now_ms);
+        let (id, state, is_cancelled) = (id.clone(), job.row.status.state, job.row.status.is_cancelled);
         match (control, state) {
             (Control::Cancel, _) => self.cancel(&id, format!("cancelled by {}", entry.actor())),
             (_, _) if is_cancelled => return Err(Error::conflict("the job is being cancelled")),
             (Control::Reject, AwaitingApproval) => self.cancel(&id, format!("rejected by {}", entry.actor())),
             (Control::Pause, Running) => self.pause(&id, format!("paused by {}", entry.actor())),
-            (Control::Resume, Paused) => {
-                let OpenJob { row, counts, .. } = self.job(&id);
-                (row.status.note, row.status.turn_ms, row.status.accepted_lost) =
-                    (None, now_ms, counts.of(ExecutionState::Lost));
-                let released = row.status.released;
-                self.set_state(&id, Running);
-                (0..released).for_each(|position| self.tend(&(id.clone(), position)));
-            }
+            (Control::Resume, Paused) => self.resume(&id),
             (Control::Approve { approver }, AwaitingApproval) => {
                 let approval = self.job(&id).row.status.approval.get_or_insert_default();
                 (approval.approver, approval.approved_at) = (Some(approver), Some(now()));
@@ -73,7 +76,17 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn cancel(&mut self, id: &Arc<str>, note: String) {
+    pub fn resume(&mut self, id: &Arc<str>) {
+        let now_ms = self.now_ms;
+        let OpenJob { row, counts, .. } = self.job(id);
+        (row.status.note, row.status.turn_ms, row.status.accepted_lost) =
+            (None, now_ms, counts.of(ExecutionState::Lost));
+        let released = row.status.released;
+        self.set_state(id, JobState::Running);
+        (0..released).for_each(|position| self.tend(&(id.clone(), position)));
+    }
+
+    pub fn cancel(&mut self, id: &Arc<str>, note: String) {
         let job = self.job(id);
         (job.row.status.is_cancelled, job.row.status.note) = (true, Some(note));
         let total = job.executions.len() as u32;
@@ -96,17 +109,24 @@ impl Turn<'_> {
         let event = Event {
             kind: EventKind::Job,
             job_id: Some(id.to_string()),
-            host: None,
             state: Some(state.to_string()),
+            ..Event::default()
         };
-        self.changes.notices.push(Notice { event, host_ids });
+        self.changes.notices.push(Notice::new(event, host_ids));
         self.changes.jobs.insert(id.clone());
         self.changes.to_advance.insert(id.clone());
     }
 
-    pub fn advance_jobs(&mut self) {
-        while let Some(id) = self.changes.to_advance.pop_first() {
-            self.advance(&id);
+    /// Until nothing is left to do: a job's end moves its queue, which starts more jobs.
+    pub fn advance_work(&mut self) {
+        loop {
+            if let Some(id) = self.changes.to_advance.pop_first() {
+                self.advance(&id);
+            } else if let Some(id) = self.changes.queues_to_advance.pop_first() {
+                self.advance_queue(&id);
+            } else {
+                return;
+            }
         }
     }
 
@@ -139,6 +159,9 @@ impl Turn<'_> {
                 self.changes
                     .entries
                     .push(Caller::system().entry("job.pause").job(id).details(json!({"note": note})));
+                if let Some(link) = self.job(id).row.record.step.clone() {
+                    self.pause_queue(&link.queue_id, format!("step `{}` is {note}", link.step));
+                }
                 self.pause(id, note);
             }
             Step::Release(end) if status.state == JobState::Running => self.release(id, end),
@@ -184,6 +207,8 @@ impl Turn<'_> {
         if state == JobState::Failed {
             self.tell_webhooks(id, WebhookEvent::JobFailed);
         }
+        self.take_attempt(id);
+        self.note_cron_job(id);
     }
 
     /// Commands and output stay out of it, since the receiver is under no grant.
@@ -194,6 +219,7 @@ impl Turn<'_> {
             json!({
                 "job_id": id, "state": status.state, "target": names::shorten(&spec.target, 1000), "module": spec.module,
                 "owner": row.record.owner.name, "reason": spec.reason, "total": counts.total(), "counts": counts, "note": status.note,
+                "queue_id": row.record.step.as_ref().map(|link| &link.queue_id), "cron_id": row.record.firing.as_ref().map(|firing| &firing.cron_id),
             })
         };
         self.changes.deliveries.extend(webhooks::deliveries(self.directory, event, job));

@@ -29,6 +29,12 @@ impl Turn<'_> {
         self.changes.contacts.insert(host_id.into());
     }
 
+    fn facts_changed(&mut self, host_id: &str) {
+        self.hosts.with_new_facts.insert(host_id.into());
+        self.host_changed(host_id);
+        self.open_on(host_id).iter().for_each(|key| self.confirm_reboot(key));
+    }
+
     /// Goes back to what is stored, and has every agent connect again and say what it holds.
     pub fn start_links_over(&mut self, stored: Vec<(HostRecord, Contact)>) {
         for (record, contact) in stored {
@@ -75,7 +81,10 @@ impl Turn<'_> {
             let (is_journalled, is_ping) =
                 (self.work.by_host[host_id].journalled.contains(&key), self.job(&key.0).is_ping());
             let execution = self.execution(&key);
-            if execution.status.sent_ms.is_some() && !held.contains(&execution.id()) {
+            if execution.status.sent_ms.is_some()
+                && !execution.status.awaits_boot
+                && !held.contains(&execution.id())
+            {
                 if is_ping || (is_continuous && !is_journalled && execution.state == ExecutionState::Pending)
                 {
                     self.unsend(&key);
@@ -103,7 +112,8 @@ impl Turn<'_> {
         };
         host.set_facts(hello.heartbeat.facts.unwrap_or_default());
         tracing::info!("{} is online", host.record.name);
-        self.host_changed(host_id);
+        self.facts_changed(host_id);
+        self.changes.hosts_to_assign.insert(host_id.into());
         if let Some(work) = self.work.by_host.get_mut(host_id) {
             work.last_news_ms = self.now_ms;
         }
@@ -160,7 +170,7 @@ impl Turn<'_> {
     pub fn take_facts(&mut self, host_id: &str, facts: BTreeMap<String, String>) {
         if let Some(host) = self.hosts.by_id.get_mut(host_id) {
             host.set_facts(facts);
-            self.host_changed(host_id);
+            self.facts_changed(host_id);
         }
     }
 
@@ -192,7 +202,14 @@ impl Turn<'_> {
         let between_batches = self.work.jobs.iter().filter(|(_, job)| job.row.status.next_turn_ms.is_some());
         self.changes.to_advance.extend(between_batches.map(|(id, _)| id.clone()));
         self.changes.contacts.extend(self.work.stale_contacts.drain());
+        let timed = self
+            .work
+            .queues
+            .iter()
+            .filter(|(_, queue)| queue.row.status.next_turn_ms.is_some() || !queue.retries.is_empty());
+        self.changes.queues_to_advance.extend(timed.map(|(id, _)| id.clone()));
         self.announce_absences();
+        self.review_assignments();
     }
 
     /// Not at once, so that a restart of an agent or of the scheduler pages nobody.

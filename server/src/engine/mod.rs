@@ -1,40 +1,44 @@
-//! The engine: one task that owns every open job.
+//! The engine: one task that owns every open job and queue, and fires the crons.
 //!
 //! Each turn it takes all waiting messages, decides in memory, commits what changed in one transaction,
 //! and only then tells agents and callers. If a commit fails it starts over from the database, by the
 //! code that runs at every start.
 
+mod assignments;
 mod changes;
+mod crons;
 mod delivery;
 mod jobs;
 mod links;
+mod lookups;
+mod open_queue;
+mod queues;
+mod reboots;
 mod state;
+mod steps;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use drover_link::{Call, Link};
+use drover_model::queues::LostAs;
 use drover_model::{Error, Result};
 use drover_schema::{Hello, Progress, Reinstruct};
 use drover_store::StoreError;
-use drover_store::executions::ExecutionRow;
-use drover_store::jobs::JobRow;
+use drover_store::crons::CronRecord;
+use drover_store::queues::{QueueRow, StepStatus};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
+pub use self::open_queue::reopen_steps;
 use self::state::State;
 use crate::app::App;
 use crate::audit::Entry;
+use crate::plan::Submission;
 
 const INBOX_MESSAGES: usize = 1024;
 const RECOVERY_PAUSE: Duration = Duration::from_millis(500);
-
-pub struct Submission {
-    pub job: JobRow,
-    pub executions: Vec<ExecutionRow>,
-    pub entry: Entry,
-}
 
 pub enum Control {
     Cancel,
@@ -44,7 +48,35 @@ pub enum Control {
     Reject,
 }
 
+pub enum QueueControl {
+    Stop,
+    Resume(Option<LostAs>),
+    Approve { fingerprint: String },
+    Confirm { step: String, subject: Option<String> },
+}
+
+pub struct QueueSubmission {
+    pub queue: QueueRow,
+    /// For a queue that had ended. A new one has none.
+    pub steps: Option<Vec<StepStatus>>,
+    pub entry: Entry,
+}
+
+/// The cron must still be at the version before this one's. A new one is version 1.
+pub struct CronEdit {
+    pub record: CronRecord,
+    pub is_removal: bool,
+    pub entry: Entry,
+}
+
 pub enum Request {
+    SubmitQueue(Box<QueueSubmission>),
+    ControlQueue {
+        queue_id: String,
+        control: QueueControl,
+        entry: Box<Entry>,
+    },
+    EditCron(Box<CronEdit>),
     Submit(Box<Submission>),
     Control {
         job_id: String,
@@ -69,6 +101,8 @@ pub enum Report {
     /// The call is answered once the result is committed.
     Result(Box<Reinstruct>, Option<Call>),
     Facts(BTreeMap<String, String>),
+    /// The version of each cron that it now has. `None` if it could not store them.
+    CronsHeld(Option<HashMap<String, u32>>),
     Disconnected(Link),
 }
 
@@ -110,7 +144,7 @@ impl Engine {
     }
 }
 
-/// Loads the open jobs, and returns the task that runs them.
+/// Loads the open work, and returns the task that runs them.
 pub async fn start(
     app: App,
     mut inbox: mpsc::Receiver<Message>,

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use drover_model::batch::Rollout;
-use drover_model::jobs::{Counts, ExecutionState, PING};
+use drover_model::jobs::{Counts, PING};
 use drover_model::rights::Rights;
+use drover_schema::Instruct;
 use drover_store::executions::{ExecutionFilter, ExecutionRow};
 use drover_store::jobs::JobRow;
 use drover_store::{Result, StoreError};
@@ -16,10 +17,14 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::changes::Changes;
+use super::open_queue::OpenQueue;
 use super::{Message, Report, Request};
 use crate::app::App;
+use crate::crons::Crons;
+use crate::definitions::Definitions;
 use crate::directory::Directory;
 use crate::fleet::Hosts;
+use crate::keys::Keys;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// A longer gap between turns means that this process was frozen or stuck, which is not ready time.
@@ -73,6 +78,13 @@ pub struct HostWork {
 pub struct Work {
     pub jobs: HashMap<Arc<str>, OpenJob>,
     pub by_host: HashMap<String, HostWork>,
+    pub queues: HashMap<Arc<str>, OpenQueue>,
+    /// By queue: the queues that wait for one of its steps.
+    pub watchers: HashMap<String, BTreeSet<Arc<str>>>,
+    /// The access under which crons were last assigned to hosts.
+    pub access_digest: String,
+    /// On the ready clock.
+    pub loaded_ms: i64,
     pub params_bytes: usize,
     /// Hosts whose journal has advanced. Stored with the next sweep rather than with each result.
     pub stale_contacts: HashSet<String>,
@@ -104,7 +116,10 @@ pub struct Turn<'a> {
     pub work: &'a mut Work,
     pub changes: &'a mut Changes,
     pub hosts: &'a mut Hosts,
+    pub crons: &'a mut Crons,
     pub directory: &'a Directory,
+    pub definitions: &'a Definitions,
+    pub keys: &'a Keys,
     pub now_ms: i64,
 }
 
@@ -115,6 +130,10 @@ pub struct State {
     pub ready: Duration,
     pub stored_ready: Duration,
     last_turn: Instant,
+}
+
+pub fn damaged(error: drover_model::Error) -> StoreError {
+    StoreError::Record(error.message)
 }
 
 impl State {
@@ -129,22 +148,37 @@ impl State {
         let contacts = reader.hosts().await?;
         for row in reader.open_jobs().await? {
             let executions = reader.executions(&row.record.id, ExecutionFilter::default()).await?;
-            state
-                .work
-                .insert(OpenJob::new(row, executions).map_err(|error| StoreError::Record(error.message))?);
+            state.work.insert(OpenJob::new(row, executions).map_err(damaged)?);
         }
+        for row in reader.open_queues().await? {
+            let (id, steps) = (row.record.id.as_str().into(), reader.steps(&row).await?);
+            state.work.queues.insert(id, OpenQueue::new(row, steps).map_err(damaged)?);
+        }
+        let (crons, standings) = (reader.documents().await?, reader.standings().await?);
         state.last_turn = Instant::now();
-        state.decide(|turn| {
-            turn.start_links_over(contacts);
-            turn.changes.to_advance.extend(turn.work.jobs.keys().cloned());
-            turn.advance_jobs();
-        });
+        state
+            .decide(|turn| {
+                turn.work.loaded_ms = turn.now_ms;
+                turn.load_crons(crons, standings)?;
+                turn.start_links_over(contacts);
+                turn.changes.to_advance.extend(turn.work.jobs.keys().cloned());
+                turn.work
+                    .queues
+                    .keys()
+                    .cloned()
+                    .collect::<Vec<_>>()
+                    .iter()
+                    .for_each(|id| turn.watch_others(id));
+                turn.advance_work();
+                Ok(())
+            })
+            .map_err(damaged)?;
         app.engine.is_ready.store(true, Ordering::Relaxed);
-        app.events.resync(|id| state.work.jobs.contains_key(id));
+        app.events.resync(|id| state.work.jobs.contains_key(id) || state.work.queues.contains_key(id));
         Ok(state)
     }
 
-    fn decide<T>(&mut self, step: impl FnOnce(&mut Turn) -> T) -> T {
+    pub fn decide<T>(&mut self, step: impl FnOnce(&mut Turn) -> T) -> T {
         let now = Instant::now();
         self.ready += (now - std::mem::replace(&mut self.last_turn, now)).min(LONGEST_TURN);
         let now_ms = self.ready.as_millis() as i64;
@@ -154,7 +188,10 @@ impl State {
             work: &mut self.work,
             changes: &mut self.changes,
             hosts: &mut hosts,
+            crons: &mut self.app.crons.write(),
             directory: &directory,
+            definitions: &self.app.definitions,
+            keys: &self.app.keys,
             now_ms,
         })
     }
@@ -163,7 +200,13 @@ impl State {
     pub async fn run(&mut self, inbox: &mut mpsc::Receiver<Message>) -> Result<Infallible> {
         let mut next_sweep = Instant::now();
         loop {
-            let mut next = timeout_at(next_sweep, inbox.recv()).await.ok().flatten();
+            let cron_due_in_ms =
+                self.app.crons.read().first_due().map(|(at, _)| (at.0 - crate::now().0).max(0));
+            let cron_due = cron_due_in_ms.map(|ms| Instant::now() + Duration::from_millis(ms as u64));
+            let mut next = timeout_at(cron_due.map_or(next_sweep, |due| due.min(next_sweep)), inbox.recv())
+                .await
+                .ok()
+                .flatten();
             let (mut taken, mut outcome) = (0, Ok(()));
             while let Some(message) = next.take() {
                 outcome = self.take(message).await;
@@ -178,19 +221,39 @@ impl State {
             if Instant::now() >= next_sweep {
                 self.decide(|turn| turn.sweep());
                 next_sweep = Instant::now()
-                    + if self.work.jobs.is_empty() { 4 * SWEEP_INTERVAL } else { SWEEP_INTERVAL };
+                    + if self.work.jobs.is_empty() && self.work.queues.is_empty() {
+                        4 * SWEEP_INTERVAL
+                    } else {
+                        SWEEP_INTERVAL
+                    };
             }
-            self.decide(|turn| turn.advance_jobs());
+            self.decide(|turn| {
+                turn.advance_work();
+                turn.fire_due_crons();
+                turn.advance_work();
+                turn.plan_cron_sets();
+            });
             self.commit(outcome).await?;
         }
     }
 
     async fn take(&mut self, message: Message) -> Result<()> {
         match message {
-            Message::Request(request, reply) => {
+            Message::Request(mut request, reply) => {
+                if let Request::SubmitQueue(submission) = &mut request
+                    && let Err(failure) = self.look_up_others(&mut submission.queue).await
+                {
+                    self.changes.replies.push((reply, Ok(())));
+                    return Err(failure);
+                }
                 let outcome = self.decide(|turn| match request {
                     Request::Submit(submission) => turn.submit(*submission),
                     Request::Control { job_id, control, entry } => turn.control(&job_id, control, *entry),
+                    Request::SubmitQueue(submission) => turn.submit_queue(*submission),
+                    Request::ControlQueue { queue_id, control, entry } => {
+                        turn.control_queue(&queue_id, control, *entry)
+                    }
+                    Request::EditCron(edit) => turn.edit_cron(*edit),
                     Request::Connect { host_id, link, hello } => turn.connect(&host_id, link, *hello),
                     Request::Cut { host_id } => turn.cut(&host_id),
                 });
@@ -198,6 +261,9 @@ impl State {
             }
             Message::Report(host_id, Report::Result(result, call)) => {
                 self.changes.results_to_confirm.extend(call);
+                if let Some(slot) = result.ins.as_ref().and_then(Instruct::own_slot) {
+                    self.adopt(&host_id, result.execution_id(), slot, Some(&result)).await?;
+                }
                 self.reopen_for(&host_id, result.execution_id()).await?;
                 self.decide(|turn| turn.take_result(&host_id, *result));
             }
@@ -205,38 +271,20 @@ impl State {
                 self.decide(|turn| turn.take_journalled(&host_id, &ids))
             }
             Message::Report(host_id, Report::Progress(progress)) => {
+                for (id, slot) in progress.iter().filter_map(|one| Some((&one.id, one.slot.as_ref()?))) {
+                    self.adopt(&host_id, id, slot, None).await?;
+                }
                 self.decide(|turn| turn.take_progress(&host_id, progress))
             }
             Message::Report(host_id, Report::Facts(facts)) => {
                 self.decide(|turn| turn.take_facts(&host_id, facts))
             }
+            Message::Report(host_id, Report::CronsHeld(held)) => {
+                self.decide(|turn| turn.take_held_crons(&host_id, held))
+            }
             Message::Report(host_id, Report::Disconnected(link)) => {
                 self.decide(|turn| turn.disconnect(&host_id, &link))
             }
-        }
-        Ok(())
-    }
-
-    /// Brings an ended job back for this turn, if a late result is about to replace a `lost` in it.
-    async fn reopen_for(&mut self, host_id: &str, execution_id: &str) -> Result<()> {
-        let Some((job_id, position)) =
-            ExecutionRow::parse_id(execution_id).filter(|(id, _)| !self.work.jobs.contains_key(*id))
-        else {
-            return Ok(());
-        };
-        let mut reader = self.app.store.read().await?;
-        let only = ExecutionFilter { from_position: Some(position), limit: Some(1), ..Default::default() };
-        let is_lost = |row: &ExecutionRow| {
-            row.position == position && row.host_id == host_id && row.state == ExecutionState::Lost
-        };
-        if reader.executions(job_id, only).await?.iter().any(is_lost)
-            && let Some(row) = reader.job(job_id).await?
-        {
-            let executions = reader.executions(job_id, ExecutionFilter::default()).await?;
-            let id = self
-                .work
-                .insert(OpenJob::new(row, executions).map_err(|error| StoreError::Record(error.message))?);
-            self.changes.ended.push(id);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! One connection on the Thrift port: an enrolment, or an agent's link.
+//! One connection on the Thrift port: an enrolment, an agent's link, or a client.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::caller::Origin;
 use crate::engine::Report;
 use crate::service::enrolment;
 
-const GREETING_TIME: Duration = Duration::from_secs(10);
+const GREETING_TIME: Duration = Duration::from_secs(30);
 
 pub async fn accept_for_ever(app: App, listener: TcpListener, acceptor: TlsAcceptor) -> anyhow::Result<()> {
     loop {
@@ -81,6 +81,10 @@ async fn serve(app: &App, stream: TcpStream, peer: SocketAddr, acceptor: TlsAcce
                     return outcome;
                 }
             }
+        }
+        (_, None) => {
+            let origin = Origin { interface: Interface::Thrift, ..origin };
+            Box::pin(crate::api::thrift::serve(app, origin, &link, call, calls)).await?;
         }
         _ => {
             call.refuse_unknown();

@@ -2,7 +2,7 @@
 
 mod connection;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
 use drover_link::Link;
@@ -93,6 +93,10 @@ impl Host {
         }
     }
 
+    pub fn boot_id(&self) -> Option<&String> {
+        self.contact.facts.get("boot_id")
+    }
+
     pub fn state(&self) -> &'static str {
         match (&self.link, self.record.removed_at) {
             (_, Some(_)) => "removed",
@@ -127,12 +131,16 @@ pub struct Hosts {
     pub by_id: HashMap<String, Host>,
     ids_by_name: BTreeMap<String, String>,
     ids_by_key: HashMap<String, String>,
+    /// The hosts whose records, and those whose facts, are new to the engine.
+    pub changed: HashSet<String>,
+    pub with_new_facts: HashSet<String>,
 }
 
 impl Hosts {
     /// `contact` is taken only for a new host.
     pub fn put(&mut self, record: HostRecord, contact: Contact) -> &Host {
         let (id, name) = (record.id.clone(), record.name.to_lowercase());
+        self.changed.insert(id.clone());
         self.ids_by_key.insert(record.public_key.clone(), id.clone());
         if record.removed_at.is_none() {
             self.ids_by_name.insert(name, id.clone());
@@ -164,6 +172,14 @@ impl Hosts {
         self.named(name)
             .filter(|host| rights.sees(host.candidate()))
             .ok_or_else(|| Error::not_found(format!("there is no host {name:?}")))
+    }
+
+    /// In the order of their names.
+    pub fn with_ids<'a>(&self, ids: impl IntoIterator<Item = &'a String>) -> Result<Vec<&Host>> {
+        let hosts: Option<Vec<&Host>> = ids.into_iter().map(|id| self.by_id.get(id)).collect();
+        let mut hosts = hosts.ok_or_else(|| Error::conflict("one of its hosts has been removed"))?;
+        hosts.sort_by_key(|host| &host.lower_name);
+        Ok(hosts)
     }
 
     /// In the order of their names, from the first after `cursor`.

@@ -1,45 +1,79 @@
 //! Approval rules, and a second person's decision on the work that they hold.
 
+use std::collections::BTreeSet;
+
 use drover_model::access::{
     ApprovalRule, ApprovalRuleSpec, ListApprovalRules, Permission, RemoveApprovalRule, SetApprovalRule,
     UserKind,
 };
-use drover_model::jobs::{ApproveJob, Job, JobState, RejectJob};
+use drover_model::jobs::{Approval, ApproveJob, Consent, Job, JobState, RejectJob};
 use drover_model::rights::Rule;
 use drover_model::{Error, Page, Result, names};
 use drover_store::executions::ExecutionRow;
-use drover_store::jobs::JobRow;
-use serde_json::json;
+use drover_store::jobs::{JobRow, Owner};
 
 use super::{grants, job_views, jobs};
 use crate::app::App;
 use crate::caller::Caller;
 use crate::engine::{Control, Request};
-use crate::keys::sha256;
+use crate::plan::{describe_job, job_fingerprint};
 
-/// Covers all that decides what runs where. The built-in modules have the agent's version, and none of their own.
-pub fn fingerprint(job: &JobRow, executions: &[ExecutionRow]) -> String {
-    let hosts: Vec<_> =
-        executions.iter().map(|execution| (&execution.host_id, &execution.status.user)).collect();
-    sha256(json!([job.record.id, job.record.owner.user_id, job.record.spec, job.params, hosts]).to_string())
+/// `is_covered`: the caller's `approve` permission reaches all of the work.
+pub fn require_judge(caller: &Caller, is_covered: bool, approver_groups: &[BTreeSet<String>]) -> Result<()> {
+    if !is_covered {
+        return Err(Error::forbidden("you may not approve this module, as this user, on all of these hosts"));
+    }
+    let own_groups = &caller.identity()?.0.user().groups;
+    match approver_groups.iter().find(|groups| groups.is_disjoint(own_groups)) {
+        Some(groups) => Err(Error::forbidden(format!(
+            "the approver must be in one of these groups: {}",
+            names::some_of(groups, 10)
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub fn require_person(caller: &Caller) -> Result<()> {
+    if caller.identity()?.0.user().kind == UserKind::Service {
+        return Err(Error::forbidden("this takes a person, not a service account"));
+    }
+    Ok(())
+}
+
+/// `actual` is the fingerprint of the work as it is stored now.
+pub fn require_second_person(
+    caller: &Caller,
+    owner: &Owner,
+    asked: &Option<Approval>,
+    seen: &Option<Consent>,
+    actual: &str,
+) -> Result<()> {
+    require_person(caller)?;
+    if caller.is_user(&owner.user_id) {
+        return Err(Error::forbidden("nobody approves their own work"));
+    }
+    if !caller.identity()?.1.holders.is_disjoint(&owner.holders) {
+        return Err(Error::forbidden(
+            "one person has held both your credentials and the submitter's; sign in again, with single sign-on or a password that you chose yourself",
+        ));
+    }
+    let mut pinned =
+        seen.iter().flat_map(|seen| &seen.fingerprint).chain(asked.iter().map(|asked| &asked.fingerprint));
+    if pinned.any(|pinned| pinned != actual) {
+        return Err(Error::conflict("the work is not the one that was shown for approval; submit it again"));
+    }
+    Ok(())
 }
 
 /// The waiting job, if the caller is among those who may decide on it.
 async fn awaiting(app: &App, caller: &Caller, id: &str) -> Result<(JobRow, Vec<ExecutionRow>)> {
     caller.require_somewhere(Permission::Approve)?;
     let (job, executions) = job_views::whole(app, caller, id).await?;
-    let user = caller.identity()?.0.user();
-    if !jobs::covers(app, caller, Permission::Approve, &job, &executions) {
-        return Err(Error::forbidden(
-            "you may not approve this module, as this user, on all of the job's hosts",
-        ));
-    }
-    if let Some(groups) = job.record.approver_groups.iter().find(|groups| groups.is_disjoint(&user.groups)) {
-        return Err(Error::forbidden(format!(
-            "the approver must be in one of these groups: {}",
-            names::some_of(groups, 10)
-        )));
-    }
+    require_judge(
+        caller,
+        jobs::covers(app, caller, Permission::Approve, &job, &executions),
+        &job.record.approver_groups,
+    )?;
     if job.status.state != JobState::AwaitingApproval {
         return Err(Error::conflict("the job does not await approval"));
     }
@@ -49,41 +83,17 @@ async fn awaiting(app: &App, caller: &Caller, id: &str) -> Result<(JobRow, Vec<E
 pub async fn approve(app: App, caller: Caller, operation: ApproveJob) -> Result<Job> {
     let wait = job_views::Wait::new(operation.wait)?;
     let (job, executions) = awaiting(&app, &caller, &operation.id).await?;
-    let (member, token) = caller.identity()?;
-    if member.user().kind == UserKind::Service {
-        return Err(Error::forbidden("an approval takes a person, not a service account"));
-    }
-    if caller.is_user(&job.record.owner.user_id) {
-        return Err(Error::forbidden("nobody approves their own job"));
-    }
-    if !token.holders.is_disjoint(&job.record.owner.holders) {
-        return Err(Error::forbidden(
-            "one person has held both your credentials and the submitter's; sign in again, with single sign-on or a password that you chose yourself",
-        ));
-    }
-    let seen = operation.input.as_ref().and_then(|consent| consent.fingerprint.as_ref());
-    let actual = fingerprint(&job, &executions);
-    if seen
-        .into_iter()
-        .chain(job.status.approval.as_ref().map(|approval| &approval.fingerprint))
-        .any(|pinned| *pinned != actual)
-    {
-        return Err(Error::conflict("the job is not the one that was shown for approval; submit it again"));
-    }
-    let entry = jobs::describe(caller.did(&operation), &job, &executions).into();
-    app.engine
-        .ask(Request::Control {
-            job_id: operation.id.clone(),
-            control: Control::Approve { approver: caller.name.clone() },
-            entry,
-        })
-        .await?;
+    let actual = job_fingerprint(&app.keys, &job, &executions);
+    require_second_person(&caller, &job.record.owner, &job.status.approval, &operation.input, &actual)?;
+    let entry = describe_job(caller.did(&operation), &job, &executions).into();
+    let control = Control::Approve { approver: caller.name.clone() };
+    app.engine.ask(Request::Control { job_id: operation.id.clone(), control, entry }).await?;
     job_views::after_waiting(&app, &caller, &operation.id, wait, false).await
 }
 
 pub async fn reject(app: App, caller: Caller, operation: RejectJob) -> Result<Job> {
     let (job, executions) = awaiting(&app, &caller, &operation.id).await?;
-    let entry = jobs::describe(caller.did(&operation), &job, &executions).into();
+    let entry = describe_job(caller.did(&operation), &job, &executions).into();
     app.engine
         .ask(Request::Control { job_id: operation.id.clone(), control: Control::Reject, entry })
         .await?;

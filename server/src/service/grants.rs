@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use drover_model::access::{
-    CreateGrant, Grant, ListGrants, ListRoles, NewGrant, Permission, RemoveGrant, RemoveRole, Role, SetRole,
+    CreateGrant, Grant, ListGrants, ListRoles, NewGrant, Permission, RemoveGrant, RemoveRole, Role, Scope,
+    SetRole,
 };
-use drover_model::jobs::{PING, SHELL};
+use drover_model::jobs::{MODULES, PING};
 use drover_model::rights::{ADMIN, ANY, Allowance};
 use drover_model::{Error, Page, Result, names};
 
@@ -22,7 +23,7 @@ pub fn require_insight(caller: &Caller) -> Result<()> {
 /// A misspelt module would make a rule that holds nothing.
 pub fn check_modules(modules: &Option<BTreeSet<String>>) -> Result<()> {
     match modules.as_ref().map(|modules| {
-        (modules.is_empty(), modules.iter().find(|name| ![SHELL, PING, ANY].contains(&name.as_str())))
+        (modules.is_empty(), modules.iter().find(|name| *name != ANY && !MODULES.contains(&name.as_str())))
     }) {
         Some((true, _)) => Err(Error::invalid("`modules` cannot be empty; leave it out to mean all")),
         Some((_, Some(unknown))) => {
@@ -32,8 +33,12 @@ pub fn check_modules(modules: &Option<BTreeSet<String>>) -> Result<()> {
     }
 }
 
-pub fn check_limits(modules: &Option<BTreeSet<String>>, run_as: &Option<BTreeSet<String>>) -> Result<()> {
+pub fn check_limits(Scope { modules, queues, run_as, .. }: &Scope) -> Result<()> {
     check_modules(modules)?;
+    if queues.as_ref().is_some_and(BTreeSet::is_empty) {
+        return Err(Error::invalid("`queues` cannot be empty; leave it out to set no such limit"));
+    }
+    queues.iter().flatten().try_for_each(|name| names::identifier("a saved queue's name", name))?;
     run_as.iter().flatten().filter(|name| *name != ANY).try_for_each(|name| names::account(name))
 }
 
@@ -80,12 +85,17 @@ pub async fn remove_role(app: App, caller: Caller, operation: RemoveRole) -> Res
 
 pub async fn create(app: App, caller: Caller, operation: CreateGrant) -> Result<Grant> {
     caller.require(Permission::ManageAccess)?;
-    let NewGrant { user, group, role, hosts, modules, run_as } = operation.input.clone();
+    let NewGrant { user, group, role, hosts, modules, queues, run_as } = operation.input.clone();
     if user.is_some() == group.is_some() {
         return Err(Error::invalid("a grant is for either a `user` or a `group`"));
     }
     group.as_deref().map(names::group).transpose()?;
-    check_limits(&modules, &run_as)?;
+    check_limits(&Scope {
+        modules: modules.clone(),
+        queues: queues.clone(),
+        run_as: run_as.clone(),
+        ..Scope::default()
+    })?;
     let mut change = app.change_directory().await?;
     let directory = change.before.clone();
     let user =
@@ -101,7 +111,7 @@ pub async fn create(app: App, caller: Caller, operation: CreateGrant) -> Result<
         if hosts.is_none() {
             return Err(Error::invalid("a grant that can run must name its `hosts`; `*` is all"));
         }
-        if run_as.is_none() && modules.iter().flatten().any(|module| module != PING) {
+        if run_as.is_none() && (queues.is_some() || modules.iter().flatten().any(|module| module != PING)) {
             return Err(Error::invalid(
                 "to run anything but `ping`, a grant must name the users in `run_as`, such as root; `*` is any",
             ));
@@ -114,6 +124,7 @@ pub async fn create(app: App, caller: Caller, operation: CreateGrant) -> Result<
         role: role.name.clone(),
         hosts,
         modules,
+        queues,
         run_as,
         created_by: caller.name.clone(),
         created_at: now(),

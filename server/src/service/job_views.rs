@@ -98,14 +98,14 @@ pub async fn whole(app: &App, caller: &Caller, id: &str) -> Result<(JobRow, Vec<
 
 /// Whether the caller may see the execution's output.
 pub fn may_read(app: &App, caller: &Caller, job: &JobRow, execution: &ExecutionRow) -> bool {
-    let module = &job.record.spec.module;
-    caller.rights.reads_everywhere(module)
+    let kind = job.record.kind();
+    caller.rights.reads_everywhere(kind)
         || app
             .fleet
             .read()
             .by_id
             .get(&execution.host_id)
-            .is_some_and(|host| caller.rights.reads(host.candidate(), module))
+            .is_some_and(|host| caller.rights.reads(host.candidate(), kind))
 }
 
 /// Records that someone reads the output of another's job. The entry that started a job covers its owner.
@@ -131,7 +131,7 @@ async fn summarise(app: &App, caller: &Caller, reader: &mut Reader, rows: &[JobR
     let mut counted = reader.counts(&to_count, visible.as_deref()).await?;
     let mut jobs = Vec::new();
     for row in rows {
-        let (id, module) = (&row.record.id, &row.record.spec.module);
+        let id = &row.record.id;
         let stored = (visible.is_none() && row.status.state.is_final()).then(|| row.status.counts.clone());
         let Some(counts) = stored.or(counted.remove(id)) else { continue };
         let mut job = describe(row, counts);
@@ -139,7 +139,7 @@ async fn summarise(app: &App, caller: &Caller, reader: &mut Reader, rows: &[JobR
             // These may name the other hosts.
             (job.target, job.note) = (None, None);
         }
-        if !caller.rights.reads_everywhere(module) && caller.rights.limits_modules() {
+        if !caller.rights.reads_everywhere(row.record.kind()) && caller.rights.limits_kinds() {
             let executions = reader
                 .executions(id, ExecutionFilter { host_ids: visible.as_deref(), ..Default::default() })
                 .await?;
@@ -171,6 +171,10 @@ fn describe(JobRow { record, status, params }: &JobRow, counts: Counts) -> Job {
         owner: record.owner.name.clone(),
         note: status.note.clone(),
         retry_of: record.retry_of.clone(),
+        queue_id: record.step.as_ref().map(|link| link.queue_id.clone()),
+        step: record.step.as_ref().map(|link| link.step.clone()),
+        cron_id: record.firing.as_ref().map(|firing| firing.cron_id.clone()),
+        scheduled_at: record.firing.as_ref().map(|firing| firing.scheduled_at),
         approval: status.approval.clone(),
         created_at: record.created_at,
         ended_at: status.ended_at,

@@ -4,6 +4,11 @@
 mod approvals;
 mod audit;
 pub mod console;
+mod cron_import;
+mod cron_views;
+mod crons;
+mod definitions;
+mod drafts;
 pub mod enrolment;
 mod gate;
 mod grants;
@@ -11,8 +16,11 @@ pub mod hosts;
 pub mod job_views;
 mod jobs;
 mod join_tokens;
+mod once;
 mod output;
 pub mod passwords;
+mod queue_views;
+mod queues;
 mod refusals;
 pub mod sessions;
 pub mod sso;
@@ -50,7 +58,37 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         .call(job_views::get);
     catalogue.call(job_views::executions).call(output::get).stream(output::follow);
     catalogue.call(jobs::cancel).call(jobs::pause).call(jobs::resume).call(jobs::retry);
-    catalogue.section("Approvals").call(approvals::approve).call(approvals::reject);
+    catalogue.section("Queues").call(queues::create).call(queue_views::list).call(queue_views::get);
+    catalogue
+        .call(queues::stop)
+        .call(queues::resume)
+        .call(queues::confirm)
+        .call(drafts::create)
+        .call(drafts::submit);
+    catalogue
+        .call(definitions::save)
+        .call(definitions::list)
+        .call(definitions::get)
+        .call(definitions::remove);
+    catalogue
+        .section("Crons")
+        .call(crons::create)
+        .call(cron_views::list)
+        .call(cron_views::get)
+        .call(crons::update);
+    catalogue
+        .call(crons::remove)
+        .call(crons::run)
+        .call(cron_views::runs)
+        .call(cron_views::hosts)
+        .call(cron_views::preview);
+    catalogue.call(cron_import::crontabs).call(cron_import::import);
+    catalogue
+        .section("Approvals")
+        .call(approvals::approve)
+        .call(approvals::reject)
+        .call(queues::approve)
+        .call(crons::approve);
     catalogue.call(approvals::list_rules).call(approvals::set_rule).call(approvals::remove_rule);
     catalogue
         .section("Access")

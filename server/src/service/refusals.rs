@@ -37,7 +37,12 @@ pub async fn note(app: &App, endpoint: &Endpoint, caller: &Caller, mut arguments
         let name = arguments["input"]["name"].as_str().filter(|name| app.directory().find(name).is_some());
         return app.audit.count_refusal(route.action, &caller.origin, name, why);
     }
-    let hosts = named_hosts(arguments["input"]["target"].as_str());
+    let hosts =
+        named_hosts(arguments["input"]["target"].as_str().or(arguments["input"]["job"]["target"].as_str()));
+    // A crontab's variables are often secrets.
+    if let Some(text) = arguments.pointer_mut("/input/text") {
+        *text = Value::Null;
+    }
     if is_withheld {
         arguments = json!({"name": arguments["name"]});
     }

@@ -1,5 +1,7 @@
 //! Schedulers, live events, settings and metrics.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use drover_model::access::Permission;
@@ -17,6 +19,7 @@ use super::gate::{Feed, feed};
 use crate::app::App;
 use crate::caller::Caller;
 use crate::events::Notice;
+use crate::plan::Planner;
 
 const DEFAULT_JOB_RETENTION_S: u32 = 90 * 24 * 3600;
 /// How soon a quiet stream ends after its token is revoked.
@@ -39,12 +42,14 @@ pub async fn schedulers(
 pub async fn events(
     app: App,
     caller: Caller,
-    WatchEvents { job_id, kind }: WatchEvents,
+    WatchEvents { job_id, queue_id, kind }: WatchEvents,
 ) -> Result<Feed<Event>> {
     caller.require_somewhere(Permission::View)?;
     let mut notices = app.events.subscribe();
     let is_wanted = move |event: &Event| {
-        (job_id.is_none() || event.job_id == job_id) && kind.is_none_or(|kind| event.kind == kind)
+        (job_id.is_none() || event.job_id == job_id)
+            && (queue_id.is_none() || event.queue_id == queue_id)
+            && kind.is_none_or(|kind| event.kind == kind)
     };
     Ok(feed(|out| async move {
         let mut events = vec![Event::default()];
@@ -57,13 +62,19 @@ pub async fn events(
             caller.require_somewhere(Permission::View)?;
             match received {
                 Ok(Ok(batch)) => {
-                    let fleet = app.fleet.read();
+                    let (fleet, directory) = (app.fleet.read(), app.directory());
+                    let planner = Planner { hosts: &fleet, directory: &directory, rights: &caller.rights };
+                    let mut queues_read = HashMap::new();
                     let is_visible = |id: &String| {
                         fleet.by_id.get(id).is_some_and(|host| caller.rights.sees(host.candidate()))
                     };
-                    let is_shown = |notice: &&Notice| {
-                        notice.event.kind == EventKind::Resync
-                            || (is_wanted(&notice.event) && notice.host_ids.iter().any(is_visible))
+                    let is_shown = |notice: &&Notice| match &notice.clearance {
+                        _ if notice.event.kind == EventKind::Resync => true,
+                        _ if !is_wanted(&notice.event) => false,
+                        Some(clearance) => *queues_read
+                            .entry(Arc::as_ptr(clearance))
+                            .or_insert_with(|| planner.reads(clearance, false)),
+                        None => notice.host_ids.iter().any(is_visible),
                     };
                     events.extend(batch.iter().filter(is_shown).map(|notice| notice.event.clone()));
                 }

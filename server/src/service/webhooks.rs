@@ -29,8 +29,13 @@ pub async fn create(app: App, caller: Caller, operation: CreateWebhook) -> Resul
     caller.require(Permission::ManageSettings)?;
     names::text("the URL", Some(&operation.input.url))?;
     let url = outbound::checked_url(&operation.input.url)?;
-    let usual =
-        || WebhookEvent::ALL.iter().copied().filter(|event| *event != WebhookEvent::JobEnded).collect();
+    let usual = || {
+        WebhookEvent::ALL
+            .iter()
+            .copied()
+            .filter(|event| ![WebhookEvent::JobEnded, WebhookEvent::QueueEnded].contains(event))
+            .collect()
+    };
     let events = operation.input.events.clone().unwrap_or_else(usual);
     if events.is_empty() {
         return Err(Error::invalid("`events` cannot be empty"));

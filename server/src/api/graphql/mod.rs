@@ -197,6 +197,8 @@ async fn socket(app: Data<App>, request: HttpRequest, payload: Payload) -> Reply
                         return;
                     }
                 }
+                // The library closes with 1002 when it is told to refuse a client; the protocol has 4403.
+                Ok(Some(WsMessage::Close(1002, why))) if !is_acknowledged => break Some((4403, why)),
                 Ok(Some(WsMessage::Close(code, why))) => break Some((code, why)),
                 Ok(None) => break None,
                 Err(_) => break Some((4408, "Connection initialisation timeout".into())),

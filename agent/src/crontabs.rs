@@ -1,0 +1,59 @@
+//! Reads the files of the host's own cron daemon. Never writes them.
+
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use drover_schema::CrontabFile;
+
+/// Debian's, SUSE's and Red Hat's.
+const USER_FOLDERS: [&str; 3] = ["var/spool/cron/crontabs", "var/spool/cron/tabs", "var/spool/cron"];
+/// Of all files together, which travel in one message.
+const MAX_BYTES: u64 = 4 << 20;
+
+/// A file, and whose it is.
+type Found = (PathBuf, io::Result<Option<String>>);
+
+pub fn read(root: &Path) -> Vec<CrontabFile> {
+    // Cron passes over what editors and package managers leave behind.
+    let is_live = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let mut found: Vec<Found> = vec![(root.join("etc/crontab"), Ok(None))];
+    found.extend(list(root.join("etc/cron.d"), |name| is_live(name).then_some(None)));
+    for folder in USER_FOLDERS {
+        let is_user =
+            |name: &str| !name.starts_with(['.', '#']) && !name.starts_with("tmp.") && !name.ends_with('~');
+        found.extend(list(root.join(folder), |name| is_user(name).then(|| Some(name.into()))));
+    }
+    let mut room = MAX_BYTES;
+    let files = found.into_iter().filter_map(|(path, user)| {
+        let (user, text, error) = match user.and_then(|user| Ok((user, contents(&path, &mut room)?))) {
+            Ok((user, text)) => (user, text, None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+            Err(error) => (None, Vec::new(), Some(error.to_string())),
+        };
+        Some(CrontabFile { path: format!("/{}", path.strip_prefix(root).ok()?.display()), user, text, error })
+    });
+    files.collect()
+}
+
+/// `owner` says of a file's name whether it counts, and whose it is.
+fn list(folder: PathBuf, owner: impl Fn(&str) -> Option<Option<String>>) -> Vec<Found> {
+    let mut paths: Vec<PathBuf> = match fs::read_dir(&folder) {
+        Ok(entries) => entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect(),
+        Err(error) => return vec![(folder, Err(error))],
+    };
+    paths.sort();
+    paths
+        .into_iter()
+        .filter_map(|path| Some((path.clone(), Ok(owner(path.file_name()?.to_str()?)?))))
+        .collect()
+}
+
+fn contents(path: &Path, room: &mut u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(*room + 1).read_to_end(&mut bytes)?;
+    let left = room.checked_sub(bytes.len() as u64);
+    *room =
+        left.ok_or_else(|| io::Error::other(format!("the host's crontabs are over {MAX_BYTES} bytes")))?;
+    Ok(bytes)
+}

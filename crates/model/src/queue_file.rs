@@ -1,0 +1,296 @@
+//! Reading and checking a queue as people write it, and turning its steps into jobs.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::batch::Rollout;
+use crate::graph::Graph;
+use crate::jobs::{JobSpec, MAX_DURATION_S, SHELL};
+use crate::names::{self, shorten};
+use crate::queues::{ForEach, ParamSpec, ParamType, QueueSpec, StepSpec, StepTarget};
+use crate::target::Target;
+use crate::{Error, Result};
+
+pub const MAX_STEPS: usize = 20_000;
+const MAX_RETRIES: u32 = 100;
+
+/// What is wrong with a queue, and at which step.
+#[derive(Debug)]
+pub struct Flaw {
+    pub step: Option<usize>,
+    pub error: Error,
+}
+
+impl From<Error> for Flaw {
+    fn from(error: Error) -> Self {
+        Self { step: None, error }
+    }
+}
+
+impl From<Flaw> for Error {
+    fn from(flaw: Flaw) -> Self {
+        flaw.error
+    }
+}
+
+/// Reads YAML or JSON. An error names its line.
+pub fn parse(text: &str) -> Result<QueueSpec> {
+    let text = text.trim_start_matches('\u{feff}');
+    // Not all JSON is YAML: surrogate pairs, for one.
+    let spec: QueueSpec = if serde_json::from_str::<IgnoredAny>(text).is_ok() {
+        serde_json::from_str(text).map_err(|error| Error::invalid(shorten(&error.to_string(), 600)))?
+    } else {
+        // Or a host named `no` would be a truth.
+        serde_saphyr::from_str_with_options(text, serde_saphyr::options! { strict_booleans: true })
+            .map_err(|error| Error::invalid(shorten(&error.without_snippet().to_string(), 600)))?
+    };
+    if spec.definition.is_none()
+        && let Err(Flaw { step, error }) = spec.check()
+    {
+        let line = step.and_then(|step| line_of(text, step)).map(|line| format!("line {line}: "));
+        return Err(Error { message: line.unwrap_or_default() + &error.message, ..error });
+    }
+    Ok(spec)
+}
+
+fn line_of(text: &str, step: usize) -> Option<u64> {
+    #[derive(Deserialize)]
+    struct Outline {
+        steps: Vec<serde_saphyr::Spanned<IgnoredAny>>,
+    }
+    Some(serde_saphyr::from_str::<Outline>(text).ok()?.steps.get(step)?.referenced.line())
+}
+
+impl QueueSpec {
+    pub fn steps(&self) -> &[StepSpec] {
+        self.steps.as_deref().unwrap_or_default()
+    }
+
+    /// Checks all that needs neither the fleet nor the values of a run.
+    pub fn check(&self) -> Result<Graph, Flaw> {
+        if self.steps().is_empty() || self.definition.is_some() || self.version.is_some() {
+            return Err(
+                Error::invalid("a queue takes either `steps`, or the name of a saved `definition`").into()
+            );
+        }
+        if self.steps().len() > MAX_STEPS {
+            return Err(Error::too_large(format!("a queue has at most {MAX_STEPS} steps")).into());
+        }
+        names::text("the name", self.name.as_deref())?;
+        names::text("the reason", self.reason.as_deref())?;
+        names::within("max_parallel", self.max_parallel, 1..=MAX_STEPS as u32)?;
+        if let Some(for_each) = &self.for_each {
+            for_each.target.parse::<Target>().and(for_each.rollout(1))?;
+            names::within("batch_wait_s", for_each.batch_wait_s, 0..=MAX_DURATION_S)?;
+        }
+        let mut stand_ins = BTreeMap::new();
+        for (name, param) in self.params.iter().flatten() {
+            param.check(name)?;
+            stand_ins.insert(name.clone(), String::new());
+        }
+        for (at, step) in self.steps().iter().enumerate() {
+            step.check(self.for_each.is_some(), &stand_ins)
+                .map_err(|error| Flaw { step: Some(at), error: step.blame(error) })?;
+        }
+        Graph::new(self.steps())
+    }
+
+    /// Every parameter as text, from `given` or else its default.
+    pub fn fill_values(&self, given: &BTreeMap<String, Value>) -> Result<BTreeMap<String, String>> {
+        let nothing = BTreeMap::new();
+        let declared = self.params.as_ref().unwrap_or(&nothing);
+        if let Some(unknown) = given.keys().find(|name| !declared.contains_key(*name)) {
+            let known = Some(names::some_of(declared.keys(), 20)).filter(|known| !known.is_empty());
+            let known = known.unwrap_or("none".into());
+            return Err(Error::invalid(format!(
+                "the queue has no parameter `{}`; it has {known}",
+                shorten(unknown, 80)
+            )));
+        }
+        let value = |(name, param): (&String, &ParamSpec)| {
+            let value = given.get(name).or(param.default.as_ref());
+            let value =
+                value.ok_or_else(|| Error::invalid(format!("the parameter `{name}` needs a value")))?;
+            Ok((name.clone(), param.accept(name, value)?))
+        };
+        declared.iter().map(value).collect()
+    }
+}
+
+impl ForEach {
+    pub fn rollout(&self, subjects: u32) -> Result<Rollout> {
+        Rollout::new(self.batch.as_deref().or(Some("1")), self.max_failures.as_deref(), subjects)
+    }
+}
+
+impl ParamSpec {
+    fn check(&self, name: &str) -> Result<()> {
+        names::parameter(name)?;
+        if ["command", "script"].contains(&name.to_lowercase().as_str()) {
+            return Err(Error::invalid(format!(
+                "a parameter cannot be named `{name}`: its value would be run"
+            )));
+        }
+        self.choices
+            .iter()
+            .flatten()
+            .chain(&self.default)
+            .try_for_each(|value| self.accept(name, value).map(drop))
+    }
+
+    /// Text serves for any type, since a command line has nothing else.
+    fn text(&self, value: &Value) -> Option<String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+        match self.r#type.unwrap_or_default() {
+            ParamType::String => value.as_str().map(Into::into),
+            ParamType::Integer => text.parse::<i64>().ok().map(|integer| integer.to_string()),
+            ParamType::Number => text.parse::<serde_json::Number>().ok().map(|_| text),
+            ParamType::Boolean => text.to_lowercase().parse::<bool>().ok().map(|truth| truth.to_string()),
+        }
+    }
+
+    /// Its errors leave the value out, since they are logged and it may be a secret.
+    fn accept(&self, name: &str, value: &Value) -> Result<String> {
+        let text = self.text(value).ok_or_else(|| {
+            let wanted = match self.r#type.unwrap_or_default() {
+                ParamType::String => "text; put it in quotes, or give the parameter a `type`",
+                ParamType::Integer => "a whole number",
+                ParamType::Number => "a number",
+                ParamType::Boolean => "true or false",
+            };
+            Error::invalid(format!("the parameter `{name}` takes {wanted}"))
+        })?;
+        let choices: Option<Vec<String>> = self
+            .choices
+            .as_ref()
+            .map(|choices| choices.iter().filter_map(|choice| self.text(choice)).collect());
+        match choices.filter(|choices| !choices.contains(&text)) {
+            Some(choices) => Err(Error::invalid(format!(
+                "the parameter `{name}` takes one of: {}",
+                names::some_of(choices, 20)
+            ))),
+            None => Ok(text),
+        }
+    }
+}
+
+impl StepSpec {
+    /// `None` for a step that only waits for a person.
+    pub fn module(&self) -> Option<&str> {
+        self.module.as_deref().or(self.run.as_ref().map(|_| SHELL))
+    }
+
+    pub fn blame(&self, error: Error) -> Error {
+        Error { message: format!("step `{}`: {error}", shorten(&self.id, 80)), ..error }
+    }
+
+    /// The step as a job, with the queue's values among its parameters.
+    pub fn job(&self, target: String, values: &BTreeMap<String, String>) -> Result<JobSpec> {
+        let module = self.module().unwrap_or_default();
+        let mut params = self.params.clone().unwrap_or_default();
+        let values = values.clone().into_iter().filter(|_| module == SHELL);
+        for (name, value) in values.chain(self.run.clone().map(|command| ("command".into(), command))) {
+            if params.insert(name.clone(), value).is_some() {
+                return Err(Error::invalid(format!(
+                    "`{name}` is in its `params`, and the queue or `run` gives it too"
+                )));
+            }
+        }
+        let job = JobSpec {
+            target,
+            module: module.into(),
+            params: Some(params),
+            timeout_s: self.timeout_s,
+            deliver_within_s: self.deliver_within_s,
+            run_as: self.run_as.clone(),
+            batch: self.batch.clone(),
+            batch_wait_s: self.batch_wait_s,
+            max_failures: self.max_failures.clone(),
+            reason: None,
+        };
+        job.validate().map(|()| job)
+    }
+
+    fn check(&self, has_subject: bool, values: &BTreeMap<String, String>) -> Result<()> {
+        names::step(&self.id)?;
+        names::within("retries", self.retries, 0..=MAX_RETRIES)?;
+        names::within("backoff_s", self.backoff_s, 0..=MAX_DURATION_S)?;
+        let problem = match (self.module(), &self.target) {
+            (None, None) if self.confirm == Some(true) && self.params.is_none() => return Ok(()),
+            (None, _) => "it needs `run` or `module`, unless it only has `confirm: true`",
+            (Some(module), _) if module != SHELL && self.run.is_some() => "it takes either `run` or `module`",
+            (_, None) if !has_subject => "it needs a `target`",
+            (_, target) => {
+                if let Some(StepTarget::Hosts(text)) = target {
+                    text.parse::<Target>()?;
+                }
+                Rollout::new(self.batch.as_deref(), self.max_failures.as_deref(), 1)?;
+                return self.job(String::new(), values).map(drop);
+            }
+        };
+        Err(Error::invalid(problem))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_flaw_is_named_with_its_line() {
+        let step = |fields: &str| {
+            format!(
+                "name: q\nsteps:\n  - {{id: a, target: h, run: x, needs: [b]}}\n  - {{id: b, {fields}}}\n"
+            )
+        };
+        for (text, cause) in [
+            (step("target: h, run: x, needs: [a]"), ["line 3", "a → b → a"]),
+            (step("target: h, run: x, needs: [c]"), ["line 4", "no step `c`"]),
+            (step("target: h, module: shel"), ["line 4", "no module `shel`"]),
+            (step("target: h, run: x, neds: [a]"), ["line 4", "`neds`"]),
+            (step("target: {stp: a}, run: x"), ["line 4", "`stp`"]),
+            (step("target: {step: a}, run: x"), ["line 4", "does not need"]),
+            (step("target: h, run: x, run: y"), ["line 4", "run"]),
+            (step("target: h, run: x, when: failure"), ["line 4", "`needs`"]),
+            (step("run: x"), ["line 4", "`target`"]),
+            (step("target: h, run: x").replace("id: b", "id: A"), ["line 4", "same id"]),
+            ("{\"steps\": [\n{\"id\": \"a\", \"rn\": \"x\"}]}".into(), ["line 2", "`rn`"]),
+            ("{\"steps\": [\n{\"id\": \"a\", \"run\": \"x\"}]}".into(), ["line 2", "`target`"]),
+            (step("confirm: true") + "params: {Command: {}}", ["Command", "would be run"]),
+            (step("confirm: true") + "params: {v: {default: 1.10}}", ["`v`", "in quotes"]),
+        ] {
+            let error = parse(&text).unwrap_err().message;
+            assert!(cause.iter().all(|words| error.contains(words)), "{error}");
+        }
+    }
+
+    #[test]
+    fn yaml_that_looks_like_a_number_or_a_truth_stays_as_written() {
+        let spec =
+            parse("\u{feff}steps:\r\n- {id: 1, target: no, run: true, batch: 1, params: {v: 1.10}}\r\n")
+                .unwrap();
+        let step = json!({"id": "1", "target": "no", "run": "true", "batch": "1", "params": {"v": "1.10"}});
+        assert_eq!(json!(spec), json!({"steps": [step]}));
+    }
+
+    #[test]
+    fn values_are_typed() {
+        let text = "{steps: [{id: a, confirm: true}], params: {n: {type: integer, default: 3}, env: {choices: [prod, test]}}}";
+        let fill = |values: Value| parse(text).unwrap().fill_values(&serde_json::from_value(values).unwrap());
+        assert_eq!(json!(fill(json!({"env": "prod"})).unwrap()), json!({"env": "prod", "n": "3"}));
+        assert_eq!(fill(json!({"env": "test", "n": "07"})).unwrap()["n"], "7");
+        for (values, cause) in [
+            (json!({}), "needs a value"),
+            (json!({"env": "dev"}), "one of: prod, test"),
+            (json!({"env": "prod", "n": "1; reboot"}), "whole number"),
+            (json!({"env": "prod", "m": 1}), "no parameter `m`"),
+        ] {
+            assert!(fill(values).unwrap_err().message.contains(cause), "{cause}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What a queue or a cron may touch, and on whose word.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_model::jobs::Approval;
+use drover_model::rights::Kind;
+use serde::{Deserialize, Serialize};
+
+/// One kind of work, and the hosts on which it may be done.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reach {
+    pub module: String,
+    pub run_as: Option<String>,
+    pub host_ids: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Clearance {
+    pub reach: Vec<Reach>,
+    /// The saved queue, if a grant that names it covers this work.
+    pub granted_as: Option<String>,
+    pub approval: Option<Approval>,
+    /// An approver must be in one group of each of these.
+    pub approver_groups: Vec<BTreeSet<String>>,
+    /// Under an approval: the ids of the hosts that each target stands for.
+    pub pins: BTreeMap<String, Vec<String>>,
+}
+
+impl Clearance {
+    pub fn kind<'a>(&'a self, reach: &'a Reach) -> Kind<'a> {
+        Kind { module: &reach.module, queue: self.granted_as.as_deref() }
+    }
+
+    pub fn host_ids(&self) -> BTreeSet<&String> {
+        self.reach.iter().flat_map(|reach| &reach.host_ids).collect()
+    }
+
+    pub fn extend<'a>(
+        &mut self,
+        module: &str,
+        run_as: Option<&str>,
+        host_ids: impl Iterator<Item = &'a String>,
+    ) {
+        let known =
+            self.reach.iter().position(|reach| reach.module == module && reach.run_as.as_deref() == run_as);
+        let at = known.unwrap_or_else(|| {
+            self.reach.push(Reach {
+                module: module.into(),
+                run_as: run_as.map(Into::into),
+                ..Reach::default()
+            });
+            self.reach.len() - 1
+        });
+        self.reach[at].host_ids.extend(host_ids.cloned());
+    }
+
+    pub fn awaits_approval(&self) -> bool {
+        self.approval.as_ref().is_some_and(|approval| approval.approver.is_none())
+    }
+
+    /// The rules under which it has been approved.
+    pub fn approved_rules(&self) -> &[String] {
+        self.approval
+            .as_ref()
+            .filter(|approval| approval.approver.is_some())
+            .map_or(&[], |approval| &approval.rules)
+    }
+
+    /// Whether the other touches nothing that this does not.
+    pub fn includes(&self, other: &Self) -> bool {
+        let is_within = |theirs: &Reach| {
+            self.reach.iter().any(|ours| {
+                (&ours.module, &ours.run_as) == (&theirs.module, &theirs.run_as)
+                    && ours.host_ids.is_superset(&theirs.host_ids)
+            })
+        };
+        other.reach.iter().all(is_within)
+    }
+
+    /// Whether this one's approval also answers for the other.
+    pub fn vouches_for(&self, other: &Self) -> bool {
+        other
+            .approval
+            .iter()
+            .flat_map(|needed| &needed.rules)
+            .all(|rule| self.approved_rules().contains(rule))
+            && self.includes(other)
+    }
+}

@@ -1,0 +1,289 @@
+//! A step's life: what holds it back, the jobs that it becomes, and what comes of them.
+
+use std::sync::Arc;
+
+use drover_model::jobs::{ExecutionState, JobSpec};
+use drover_model::queues::{StepState, StepTarget};
+use drover_model::system::{Event, EventKind, WebhookEvent};
+use drover_model::{Error, Result, names};
+use drover_store::jobs::{JobRecord, StepLink};
+use drover_store::queues::HostResult;
+
+use super::open_queue::{MAX_VARIABLE_BYTES, OpenQueue, lost_hosts, other_key};
+use super::state::{OpenJob, Turn};
+use crate::audit::Entry;
+use crate::fleet::{Host, Hosts};
+use crate::plan::{Planner, Submission};
+use crate::{new_id, now};
+
+const DEFAULT_BACKOFF_S: u32 = 5;
+/// Doubling stops here.
+const LONGEST_BACKOFF_S: u32 = 3600;
+/// Of all of one job's hosts together.
+const MAX_EXCERPT_BYTES: usize = 4 << 20;
+
+/// Keeps the output for the steps that need this one, as `$(…)` would give it, if a variable can hold all of it.
+pub fn keep_excerpt(job: &mut OpenJob, position: u32) {
+    let limit = MAX_VARIABLE_BYTES.min(MAX_EXCERPT_BYTES / job.executions.len());
+    let execution = &mut job.executions[position as usize];
+    if job.row.record.step.as_ref().is_some_and(|link| link.is_needed)
+        && execution.status.streams[0].total <= limit as u64
+    {
+        let text = str::from_utf8(&execution.output[0]).ok().filter(|text| !text.contains('\0'));
+        execution.status.excerpt = text.map(|text| text.trim_end_matches('\n').into());
+    }
+}
+
+impl Turn<'_> {
+    pub fn set_step(&mut self, id: &Arc<str>, slot: usize, state: StepState, note: Option<String>) {
+        let queue = self.queue(id);
+        queue.set(slot, state);
+        queue.steps[slot].note = note;
+        let (step, host) =
+            (Some(queue.spec(slot).id.clone()), queue.subject(slot).map(|(_, name)| name.clone()));
+        self.announce_queue(
+            id,
+            Event { kind: EventKind::Step, step, host, state: Some(state.to_string()), ..Event::default() },
+        );
+        self.changes.steps.insert((id.clone(), slot));
+        if state.is_final() {
+            for watcher in self.work.watchers.remove(&**id).unwrap_or_default() {
+                self.open_queue_id(&watcher).inspect(|watcher| self.watch_others(watcher));
+            }
+        }
+    }
+
+    /// For a step whose needs allow it to run.
+    pub fn admit_step(&mut self, id: &Arc<str>, slot: usize) {
+        let queue = self.queue(id);
+        let (spec, known) = (queue.spec(slot), &queue.row.status.others);
+        let others = || spec.waits_for.iter().flatten().map(|other| (other, known.get(&other_key(other))));
+        if let Some((other, _)) = others().find(|(_, has_succeeded)| *has_succeeded == Some(&false)) {
+            let note = format!("step `{}` of the queue {} did not succeed", other.step, other.queue);
+            self.set_step(id, slot, StepState::Failed, Some(note));
+        } else if others().any(|(_, has_succeeded)| has_succeeded.is_none()) {
+            queue.parked.push(slot);
+        } else if spec.confirm == Some(true) && queue.steps[slot].confirmed_by.is_none() {
+            self.set_step(id, slot, StepState::Waiting, None);
+            self.tell_of_queue(id, WebhookEvent::ApprovalWaiting, Some(slot));
+        } else {
+            queue.ready.push_back(slot);
+        }
+    }
+
+    pub fn confirm_step(
+        &mut self,
+        id: &Arc<str>,
+        step: &str,
+        subject: Option<&str>,
+        actor: &str,
+    ) -> Result<()> {
+        let queue = self.queue(id);
+        let is_meant = |slot: &usize| {
+            queue.steps[*slot].state == StepState::Waiting
+                && queue.spec(*slot).id.eq_ignore_ascii_case(step)
+                && subject.is_none_or(|wanted| {
+                    queue.subject(*slot).is_some_and(|(_, name)| name.eq_ignore_ascii_case(wanted))
+                })
+        };
+        let slots: Vec<usize> = (0..queue.steps.len()).filter(is_meant).collect();
+        if slots.is_empty() {
+            return Err(Error::conflict(format!("no step `{}` is waiting", names::shorten(step, 80))));
+        }
+        for slot in slots {
+            self.queue(id).steps[slot].confirmed_by = Some(actor.into());
+            self.set_step(id, slot, StepState::Pending, None);
+            self.admit_step(id, slot);
+        }
+        Ok(())
+    }
+
+    pub fn start_step(&mut self, id: &Arc<str>, slot: usize) {
+        let step = &mut self.queue(id).steps[slot];
+        step.started_at.get_or_insert(now());
+        let has_results = !step.results.is_empty();
+        if self.queue(id).spec(slot).module().is_none() {
+            return self.set_step(id, slot, StepState::Succeeded, None);
+        }
+        let started = self.plan_step(id, slot).and_then(|planned| {
+            planned
+                .map(|submission| (submission.job.record.id.clone(), submission))
+                .map(|(job_id, submission)| self.submit(submission).map(|()| job_id))
+                .transpose()
+        });
+        match started {
+            Ok(Some(job_id)) => {
+                self.queue(id).steps[slot].job_ids.push(job_id);
+                self.set_step(id, slot, StepState::Running, None);
+            }
+            Ok(None) if has_results => self.set_step(id, slot, StepState::Succeeded, None),
+            Ok(None) => self.set_step(
+                id,
+                slot,
+                StepState::Skipped,
+                Some("the step that it targets has no such hosts".into()),
+            ),
+            Err(error) => {
+                let queue = &self.work.queues[id];
+                let details =
+                    serde_json::json!({"queue_id": id, "step": queue.spec(slot).id, "why": error.message});
+                let entry = Entry::for_owner("job.create", &queue.row.status.owner, &queue.row.record.reason);
+                self.changes.entries.push(entry.refused().details(details));
+                self.set_step(id, slot, StepState::Failed, Some(error.message));
+            }
+        }
+    }
+
+    /// Checks the step against its owner's rights and the approval rules as they are now. `None` if it has no hosts.
+    fn plan_step(&mut self, id: &Arc<str>, slot: usize) -> Result<Option<Submission>> {
+        let queue = self.work.queues.get_mut(id).expect("open");
+        let rights = self.directory.rights_of(&queue.row.status.owner);
+        let planner = Planner { hosts: self.hosts, directory: self.directory, rights: &rights };
+        let (target, hosts) = hosts_of(queue, slot, self.hosts, planner)?;
+        if hosts.is_empty() {
+            return Ok(None);
+        }
+        let (record, step) = (queue.row.record.clone(), queue.spec(slot));
+        let spec = JobSpec { reason: record.reason.clone(), ..step.job(target, &record.values)? };
+        let link = StepLink {
+            queue_id: record.id.clone(),
+            step: step.id.clone(),
+            slot,
+            granted_as: queue.row.status.clearance.granted_as.clone(),
+            is_needed: !queue.progress.graph.needed_by[queue.progress.lane_and_step(slot).1].is_empty(),
+        };
+        let mut plan = planner.job_on(spec, link.granted_as.as_deref(), &hosts)?;
+        let clearance = &mut queue.row.status.clearance;
+        if !clearance.includes(&plan.clearance) {
+            let mut wider = (**clearance).clone();
+            wider.extend(
+                &plan.spec.module,
+                plan.spec.run_as.as_deref(),
+                hosts.iter().map(|host| &host.record.id),
+            );
+            if let Some(rule) = planner.rules_over(&wider).first() {
+                return Err(Error::forbidden(format!(
+                    "the target has grown, and the approval rule `{}` covers it",
+                    rule.rule.name
+                )));
+            }
+            *clearance = wider.into();
+            self.changes.queues.insert(id.clone());
+        }
+        // A rule that this does not name stops each execution as it is sent.
+        plan.clearance.approval = clearance.approval.clone();
+        let owner = queue.row.status.owner.clone();
+        let entry = Entry::for_owner("job.create", &owner, &record.reason);
+        let record = JobRecord {
+            id: new_id(),
+            owner,
+            step: Some(link),
+            firing: record.firing.clone(),
+            ..JobRecord::default()
+        };
+        Ok(Some(plan.into_submission(self.keys, record, entry)))
+    }
+
+    /// Takes the results of a step's job that has ended, or that a late result has changed.
+    pub fn take_attempt(&mut self, job_id: &str) {
+        let job = &self.work.jobs[job_id];
+        let Some((id, slot)) = job
+            .row
+            .record
+            .step
+            .as_ref()
+            .and_then(|link| Some((self.open_queue_id(&link.queue_id)?, link.slot)))
+        else {
+            return;
+        };
+        let step = &mut self.work.queues.get_mut(&id).expect("open").steps[slot];
+        if !matches!(step.state, StepState::Running | StepState::Lost)
+            || step.job_ids.last().is_none_or(|last| last != job_id)
+        {
+            return;
+        }
+        for execution in &job.executions {
+            let has_run_before = step.results.get(&execution.host_id).is_some_and(|result| result.has_run);
+            let result = HostResult {
+                host: execution.host.clone(),
+                state: execution.state,
+                has_run: has_run_before
+                    || execution.status.started_at.is_some()
+                    || execution.state == ExecutionState::Lost,
+                exit_code: execution.status.exit_code,
+                stdout: execution.status.excerpt.clone(),
+            };
+            step.results.insert(execution.host_id.clone(), result);
+        }
+        self.judge_step(&id, slot, !job.row.status.is_cancelled);
+    }
+
+    pub fn judge_step(&mut self, id: &Arc<str>, slot: usize, may_retry: bool) {
+        let queue = self.queue(id);
+        let (step, spec) = (&queue.steps[slot], queue.spec(slot));
+        let unsuccessful = step.results.values().filter(|result| result.state != ExecutionState::Succeeded);
+        let failed = names::some_of(unsuccessful.map(|result| &result.host), 5);
+        let lost = names::some_of(lost_hosts(step), 5);
+        if failed.is_empty() {
+            self.set_step(id, slot, StepState::Succeeded, None);
+        } else if queue.row.status.is_stopped {
+            self.set_step(id, slot, StepState::Cancelled, None);
+        } else if !lost.is_empty() {
+            let note = format!("it is not known what happened on {lost}");
+            let pause_note = format!("paused at step `{}`: {note}", spec.id);
+            self.set_step(id, slot, StepState::Lost, Some(note));
+            self.pause_queue(id, pause_note);
+        } else if may_retry && step.retries < spec.retries.unwrap_or_default() {
+            let first_s = spec.backoff_s.unwrap_or(DEFAULT_BACKOFF_S);
+            let pause_s =
+                first_s.saturating_mul(1 << step.retries.min(20)).min(LONGEST_BACKOFF_S.max(first_s));
+            queue.steps[slot].retries += 1;
+            self.retry_step(id, slot, pause_s);
+        } else {
+            self.set_step(id, slot, StepState::Failed, Some(format!("it did not succeed on {failed}")));
+        }
+    }
+
+    pub fn retry_step(&mut self, id: &Arc<str>, slot: usize, pause_s: u32) {
+        let at_ms = self.now_ms + i64::from(pause_s) * 1000;
+        let queue = self.queue(id);
+        queue.steps[slot].retry_at_ms = at_ms;
+        queue.retries.insert((at_ms, slot));
+        self.set_step(id, slot, StepState::Retrying, Some(format!("trying again after {pause_s} s")));
+    }
+}
+
+/// The hosts of a step's next job, and a target that says which they are.
+fn hosts_of<'a>(
+    queue: &OpenQueue,
+    slot: usize,
+    fleet: &'a Hosts,
+    planner: Planner,
+) -> Result<(String, Vec<&'a Host>)> {
+    let among = |slot: usize, is_wanted: &dyn Fn(&HostResult) -> bool| {
+        fleet.with_ids(
+            queue.steps[slot].results.iter().filter(|(_, result)| is_wanted(result)).map(|(id, _)| id),
+        )
+    };
+    let hosts = match &queue.spec(slot).target {
+        _ if !queue.steps[slot].results.is_empty() => {
+            among(slot, &|result| result.state != ExecutionState::Succeeded)?
+        }
+        None => fleet.with_ids(queue.subject(slot).map(|(id, _)| id))?,
+        Some(StepTarget::Step(wanted)) => {
+            let step = queue.progress.lane_and_step(slot).1;
+            let source = slot - step + queue.progress.graph.hosts_from[step].expect("it targets a step");
+            among(source, &|result| {
+                wanted.states.as_ref().map_or(result.has_run, |states| states.contains(&result.state))
+            })?
+        }
+        Some(StepTarget::Hosts(text)) => {
+            let pinned = queue.row.status.clearance.pins.get(text);
+            return Ok((
+                text.clone(),
+                pinned.map_or_else(|| fleet.resolve(planner.rights, text), |ids| fleet.with_ids(ids))?,
+            ));
+        }
+    };
+    Ok((hosts.iter().map(|host| &*host.record.name).collect::<Vec<_>>().join(","), hosts))
+}

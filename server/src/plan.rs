@@ -1,0 +1,311 @@
+//! From a request to work that has passed every check. People, queues and crons all start work through here.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use drover_model::access::Permission;
+use drover_model::batch::Rollout;
+use drover_model::jobs::{Approval, JobSpec, JobState};
+use drover_model::queues::{QueueSpec, QueueState, StepTarget};
+use drover_model::rights::{Kind, Rights, Rule, Work};
+use drover_model::target::Candidate;
+use drover_model::{Error, Result, names};
+use drover_store::clearance::{Clearance, Reach};
+use drover_store::executions::{ExecutionRow, ExecutionStatus};
+use drover_store::jobs::{JobRecord, JobRow, JobStatus, Owner};
+use drover_store::queues::{QueueRecord, QueueRow, QueueStatus};
+use serde_json::json;
+
+use crate::audit::Entry;
+use crate::definitions::Source;
+use crate::directory::Directory;
+use crate::fleet::{Host, Hosts};
+use crate::keys::Keys;
+use crate::{new_id, now};
+
+/// Steps times subjects.
+const MAX_SLOTS: usize = 200_000;
+
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+    pub hosts: &'a Hosts,
+    pub directory: &'a Directory,
+    pub rights: &'a Rights,
+}
+
+pub struct JobPlan {
+    pub spec: JobSpec,
+    pub executions: Vec<ExecutionRow>,
+    pub clearance: Clearance,
+}
+
+/// A job, ready to be recorded.
+pub struct Submission {
+    pub job: JobRow,
+    pub executions: Vec<ExecutionRow>,
+    pub entry: Entry,
+}
+
+impl Planner<'_> {
+    /// The user to put in the instruction. If the work is not allowed, the error is the host and the user.
+    pub fn user_on(self, host: &Host, kind: Kind, run_as: Option<&str>) -> Result<Option<String>, String> {
+        let may_run_as =
+            |run_as| self.rights.may(Permission::Run, Work { host: host.candidate(), kind, run_as });
+        // Who the agent is, is only its own word. So where a grant depends on that, the user goes into
+        // the instruction, and the agent runs as that user or not at all.
+        let own_user = host.contact.facts.get("user").map_or("root", String::as_str);
+        let user = run_as.or((!may_run_as(None)).then_some(own_user));
+        if may_run_as(user) {
+            Ok(user.map(Into::into))
+        } else {
+            Err(format!("{} as {}", host.record.name, user.unwrap_or(own_user)))
+        }
+    }
+
+    fn users(self, hosts: &[&Host], kind: Kind, run_as: Option<&str>) -> Result<Vec<Option<String>>> {
+        let users = || hosts.iter().map(|host| self.user_on(host, kind, run_as));
+        users().collect::<Result<_, _>>().map_err(|_| {
+            let denied = names::some_of(users().filter_map(Result::err), 5);
+            Error::forbidden(format!("you may not run `{}` on {denied}; nothing was run", kind.module))
+        })
+    }
+
+    /// A rule counts all the hosts of a queue together, or many small steps would be a way round it.
+    pub fn rules_over(&self, clearance: &Clearance) -> Vec<&Rule> {
+        let holds = |rule: &&Rule| {
+            let covered = clearance.reach.iter().flat_map(|reach| {
+                let is_covered = |id: &&String| {
+                    self.hosts.by_id.get(*id).is_some_and(|host| rule.covers(&reach.module, host.candidate()))
+                };
+                reach.host_ids.iter().filter(is_covered)
+            });
+            covered.collect::<HashSet<_>>().len() >= rule.rule.min_hosts as usize
+        };
+        self.directory.rules.iter().filter(holds).collect()
+    }
+
+    fn ask_approval(self, clearance: &mut Clearance) {
+        let rules = self.rules_over(clearance);
+        let names = rules.iter().map(|rule| rule.rule.name.clone()).collect();
+        clearance.approver_groups =
+            rules.iter().filter_map(|rule| rule.rule.approver_groups.clone()).collect();
+        clearance.approval = (!rules.is_empty()).then(|| Approval { rules: names, ..Approval::default() });
+    }
+
+    pub fn job(self, spec: JobSpec) -> Result<JobPlan> {
+        spec.validate()?;
+        let hosts = self.hosts.resolve(self.rights, &spec.target)?;
+        self.job_on(spec, None, &hosts)
+    }
+
+    pub fn job_on(self, spec: JobSpec, granted_as: Option<&str>, hosts: &[&Host]) -> Result<JobPlan> {
+        Rollout::new(spec.batch.as_deref(), spec.max_failures.as_deref(), hosts.len() as u32)?;
+        let users =
+            self.users(hosts, Kind { module: &spec.module, queue: granted_as }, spec.run_as.as_deref())?;
+        let executions = hosts
+            .iter()
+            .zip(users)
+            .zip(0..)
+            .map(|((host, user), position)| execution_on(host, user, position));
+        let mut clearance = Clearance::default();
+        clearance.extend(&spec.module, spec.run_as.as_deref(), hosts.iter().map(|host| &host.record.id));
+        self.ask_approval(&mut clearance);
+        Ok(JobPlan { executions: executions.collect(), spec, clearance })
+    }
+
+    /// The caller fills in the rest of the record, and then seals the queue.
+    pub fn queue(self, source: Source, owner: Owner) -> Result<QueueRow> {
+        let Source { spec, definition, granted_as, values, reason } = source;
+        let subjects =
+            spec.for_each.as_ref().map(|each| self.hosts.resolve(self.rights, &each.target)).transpose()?;
+        let record = QueueRecord {
+            id: new_id(),
+            name: spec.name.clone().or(definition.as_ref().map(|(name, _)| name.clone())),
+            definition,
+            values,
+            subjects: subjects
+                .iter()
+                .flatten()
+                .map(|host| (host.record.id.clone(), host.record.name.clone()))
+                .collect(),
+            reason,
+            created_at: now(),
+            ..QueueRecord::default()
+        };
+        let mut queue =
+            QueueRow { record: record.into(), status: QueueStatus { owner, ..QueueStatus::default() }, spec };
+        if queue.slots() > MAX_SLOTS {
+            return Err(Error::too_large(format!(
+                "a queue's steps times its subjects are at most {MAX_SLOTS}"
+            )));
+        }
+        queue.status.clearance = self.clear(&queue, Clearance { granted_as, ..Clearance::default() })?.into();
+        Ok(queue)
+    }
+
+    /// Checks every step against the hosts that it would have now, and against those of an earlier `clearance`.
+    pub fn clear(self, queue: &QueueRow, mut clearance: Clearance) -> Result<Clearance> {
+        let (graph, steps) = (queue.spec.check()?, queue.spec.steps());
+        let granted_as = clearance.granted_as.clone();
+        let kind = |module| Kind { module, queue: granted_as.as_deref() };
+        let (mut targets, mut checked) = (vec![None; steps.len()], HashSet::new());
+        let mut resolved: HashMap<Option<&String>, Vec<&Host>> = HashMap::new();
+        for Reach { module, run_as, host_ids } in &clearance.reach.clone() {
+            let hosts: Vec<&Host> = host_ids.iter().filter_map(|id| self.hosts.by_id.get(id)).collect();
+            self.users(&hosts, Kind { module, queue: granted_as.as_deref() }, run_as.as_deref())?;
+        }
+        resolved.insert(
+            None,
+            queue.record.subjects.iter().filter_map(|(id, _)| self.hosts.by_id.get(id)).collect(),
+        );
+        for (at, step) in graph.order.iter().map(|at| (*at, &steps[*at])) {
+            targets[at] = match &step.target {
+                Some(StepTarget::Hosts(text)) => Some(text),
+                _ => graph.hosts_from[at].and_then(|source| targets[source]),
+            };
+            let (target, run_as) = (targets[at], step.run_as.as_deref());
+            let Some(module) = step.module().filter(|module| checked.insert((target, *module, run_as)))
+            else {
+                continue;
+            };
+            if let Some(text) = target.filter(|_| !resolved.contains_key(&target)) {
+                resolved.insert(
+                    target,
+                    self.hosts.resolve(self.rights, text).map_err(|error| step.blame(error))?,
+                );
+            }
+            self.users(&resolved[&target], kind(module), run_as).map_err(|error| step.blame(error))?;
+            clearance.extend(module, run_as, resolved[&target].iter().map(|host| &host.record.id));
+        }
+        self.ask_approval(&mut clearance);
+        let pins =
+            resolved.into_iter().filter(|_| clearance.approval.is_some()).filter_map(|(target, hosts)| {
+                Some((target?.clone(), hosts.iter().map(|host| host.record.id.clone()).collect()))
+            });
+        Ok(Clearance { pins: pins.collect(), ..clearance })
+    }
+
+    /// `None` if none of its hosts is known any more.
+    fn passes(self, clearance: &Clearance, test: impl Fn(&Reach, Candidate) -> bool) -> Option<bool> {
+        let mut verdicts = clearance.reach.iter().flat_map(|reach| {
+            reach
+                .host_ids
+                .iter()
+                .filter_map(|id| self.hosts.by_id.get(id))
+                .map(|host| test(reach, host.candidate()))
+        });
+        verdicts.next().map(|first| first && verdicts.all(|passes| passes))
+    }
+
+    /// Whether these rights show all that a queue or a cron may touch.
+    pub fn reads(self, clearance: &Clearance, is_owner: bool) -> bool {
+        self.rights.has_everywhere(Permission::View)
+            || self
+                .passes(clearance, |reach, host| self.rights.reads(host, clearance.kind(reach)))
+                .unwrap_or(is_owner)
+    }
+
+    /// Whether they have this permission for all of it. The agent's own user is root at the most.
+    pub fn covers(self, permission: Permission, clearance: &Clearance) -> bool {
+        let is_allowed = |reach: &Reach, host: Candidate| {
+            self.rights.may(
+                permission,
+                Work { host, kind: clearance.kind(reach), run_as: reach.run_as.as_deref().or(Some("root")) },
+            )
+        };
+        self.passes(clearance, is_allowed).unwrap_or_else(|| self.rights.has_everywhere(permission))
+    }
+}
+
+pub fn execution_on(host: &Host, user: Option<String>, position: u32) -> ExecutionRow {
+    let status = ExecutionStatus { user, ..ExecutionStatus::default() };
+    ExecutionRow {
+        position,
+        host_id: host.record.id.clone(),
+        host: host.record.name.clone(),
+        status,
+        ..Default::default()
+    }
+}
+
+impl JobPlan {
+    /// `record` has the job's id, its owner and where it comes from. If an approval is needed and the
+    /// clearance does not have it yet, the job waits for one.
+    pub fn into_submission(self, keys: &Keys, record: JobRecord, entry: Entry) -> Submission {
+        let Self { mut spec, mut executions, clearance } = self;
+        let (summary, params) = (spec.summary(), Arc::new(spec.params.take().unwrap_or_default()));
+        executions.iter_mut().for_each(|execution| execution.job_id.clone_from(&record.id));
+        let state = if clearance.awaits_approval() { JobState::AwaitingApproval } else { JobState::Running };
+        let Clearance { approval, approver_groups, .. } = clearance;
+        let counts = executions.iter().map(|execution| execution.state).collect();
+        let mut job = JobRow {
+            record: JobRecord { spec, summary, approver_groups, created_at: now(), ..record }.into(),
+            status: JobStatus { state, approval, counts, ..JobStatus::default() },
+            params,
+        };
+        if state == JobState::AwaitingApproval {
+            job.status.approval.get_or_insert_default().fingerprint =
+                job_fingerprint(keys, &job, &executions);
+        }
+        let entry = describe_job(entry.reason(job.record.spec.reason.clone()), &job, &executions);
+        Submission { job, executions, entry }
+    }
+}
+
+/// Covers all that decides what runs where. The built-in modules have the agent's version, and none of their own.
+pub fn job_fingerprint(keys: &Keys, job: &JobRow, executions: &[ExecutionRow]) -> String {
+    let hosts: Vec<_> =
+        executions.iter().map(|execution| (&execution.host_id, &execution.status.user)).collect();
+    keys.digest(&json!([job.record.id, job.record.owner.user_id, job.record.spec, job.params, hosts]))
+}
+
+pub fn queue_fingerprint(keys: &Keys, QueueRow { record, status, spec }: &QueueRow) -> String {
+    keys.digest(&json!([record, status.owner.user_id, spec, status.clearance.reach, status.clearance.pins]))
+}
+
+/// Sets the queue running, or waiting for the approval that it needs.
+pub fn seal_queue(keys: &Keys, queue: &mut QueueRow) {
+    queue.status.state = QueueState::Running;
+    if queue.status.clearance.awaits_approval() {
+        let fingerprint = queue_fingerprint(keys, queue);
+        Arc::make_mut(&mut queue.status.clearance).approval.get_or_insert_default().fingerprint = fingerprint;
+        queue.status.state = QueueState::AwaitingApproval;
+    }
+}
+
+fn without_nulls(mut details: serde_json::Value) -> serde_json::Value {
+    details.as_object_mut().expect("an object").retain(|name, value| !value.is_null() && name != "reason");
+    details
+}
+
+/// Puts all that the job will do into the entry.
+pub fn describe_job(entry: Entry, job: &JobRow, executions: &[ExecutionRow]) -> Entry {
+    let (record, mut details) = (&job.record, json!(job.record.spec));
+    details["params"] = json!(job.params);
+    details["hosts"] = executions.iter().map(|execution| execution.host.as_str()).collect();
+    (details["approval"], details["retry_of_id"]) = (json!(job.status.approval), json!(record.retry_of));
+    details["owner"] = json!(record.owner.name);
+    if let Some(link) = &record.step {
+        (details["queue_id"], details["step"]) = (json!(link.queue_id), json!(link.step));
+    }
+    if let Some(firing) = &record.firing {
+        (details["cron_id"], details["scheduled_at"]) = (json!(firing.cron_id), json!(firing.scheduled_at));
+    }
+    let entry = entry.job(&record.id).details(without_nulls(details));
+    if let [only] = executions { entry.host(&only.host) } else { entry }
+}
+
+pub fn host_names(hosts: &Hosts, clearance: &Clearance) -> BTreeSet<String> {
+    clearance.host_ids().into_iter().filter_map(|id| Some(hosts.by_id.get(id)?.record.name.clone())).collect()
+}
+
+/// Puts all that the queue will do into the entry.
+pub fn describe_queue(entry: Entry, hosts: &Hosts, QueueRow { record, status, spec }: &QueueRow) -> Entry {
+    let (definition, version) = record.definition.clone().unzip();
+    let spec: &QueueSpec = spec;
+    entry.details(without_nulls(json!({
+        "queue_id": record.id, "name": record.name, "definition": definition, "version": version, "spec": spec,
+        "values": record.values, "hosts": host_names(hosts, &status.clearance), "owner": status.owner.name,
+        "approval": status.clearance.approval, "cron_id": record.firing.as_ref().map(|firing| &firing.cron_id),
+    })))
+}

@@ -1,0 +1,133 @@
+//! Reading queues. A queue is shown whole or not at all, since its steps name all of its hosts.
+
+use drover_model::access::Permission;
+use drover_model::queues::{GetQueue, ListQueues, Queue, Step};
+use drover_model::{Error, Page, Result, page_size};
+use drover_store::queues::{QueueRow, StepStatus};
+
+use super::drafts;
+use super::job_views::Wait;
+use crate::app::App;
+use crate::caller::Caller;
+use crate::plan::host_names;
+
+pub fn is_visible(app: &App, caller: &Caller, queue: &QueueRow) -> bool {
+    app.plan(&caller.rights, |planner| {
+        planner.reads(&queue.status.clearance, caller.is_user(&queue.status.owner.user_id))
+    })
+}
+
+pub fn no_such_queue() -> Error {
+    Error::not_found("there is no such queue")
+}
+
+/// `id` is a queue's, or that of one of the draft steps that it was made from. `None` if there is no such queue yet.
+pub async fn look_up(app: &App, caller: &Caller, id: &str) -> Result<Option<QueueRow>> {
+    caller.require_somewhere(Permission::View)?;
+    let mut reader = app.store.read().await?;
+    let mut queue = reader.queue(id).await?;
+    if queue.is_none()
+        && let Some(draft) = reader.draft(id).await?
+    {
+        queue = reader.queue(&draft.queue_id).await?;
+    }
+    queue
+        .map(|queue| Some(queue).filter(|queue| is_visible(app, caller, queue)).ok_or_else(no_such_queue))
+        .transpose()
+}
+
+pub async fn find(app: &App, caller: &Caller, id: &str) -> Result<QueueRow> {
+    look_up(app, caller, id).await?.ok_or_else(no_such_queue)
+}
+
+fn summary(QueueRow { record, status, .. }: &QueueRow) -> Queue {
+    let (definition, version) = record.definition.clone().unzip();
+    Queue {
+        id: record.id.clone(),
+        name: record.name.clone(),
+        state: status.state,
+        definition,
+        version,
+        values: record.values.clone(),
+        reason: record.reason.clone(),
+        owner: status.owner.name.clone(),
+        note: status.note.clone(),
+        approval: status.clearance.approval.clone(),
+        cron_id: record.firing.as_ref().map(|firing| firing.cron_id.clone()),
+        created_at: record.created_at,
+        ended_at: status.ended_at,
+        ..Queue::default()
+    }
+}
+
+pub fn describe(app: &App, queue: &QueueRow, steps: Vec<StepStatus>) -> Queue {
+    let specs = queue.spec.steps();
+    let steps = steps.into_iter().enumerate().map(|(slot, step)| Step {
+        id: specs[slot % specs.len()].id.clone(),
+        subject: queue.record.subjects.get(slot / specs.len()).map(|(_, name)| name.clone()),
+        state: step.state,
+        job_id: step.job_ids.last().cloned(),
+        job_ids: step.job_ids,
+        note: step.note,
+        confirmed_by: step.confirmed_by,
+        started_at: step.started_at,
+        ended_at: step.ended_at,
+    });
+    Queue {
+        hosts: Some(host_names(&app.fleet.read(), &queue.status.clearance).into_iter().collect()),
+        spec: Some((*queue.spec).clone()),
+        steps: Some(steps.collect()),
+        ..summary(queue)
+    }
+}
+
+pub async fn list(
+    app: App,
+    caller: Caller,
+    ListQueues { state, mut cursor, limit }: ListQueues,
+) -> Result<Page<Queue>> {
+    caller.require_somewhere(Permission::View)?;
+    let (size, mut found) = (page_size(limit)?, Vec::new());
+    let mut at_once = size + 1;
+    while found.len() <= size {
+        let rows = app.store.read().await?.queues(state, cursor.as_deref(), at_once).await?;
+        found.extend(rows.iter().filter(|queue| is_visible(&app, &caller, queue)).map(summary));
+        let Some(last) = rows.last().filter(|_| rows.len() == at_once) else { break };
+        (cursor, at_once) = (Some(last.record.id.clone()), at_once.max(500));
+    }
+    Ok(Page::cut(found, size, |queue| queue.id.clone()))
+}
+
+pub async fn get(app: App, caller: Caller, GetQueue { id, wait, brief }: GetQueue) -> Result<Queue> {
+    let wait = Wait::new(wait)?;
+    match look_up(&app, &caller, &id).await? {
+        Some(queue) if wait.is_none() || queue.status.state.is_final() => {
+            view(&app, queue, brief.unwrap_or_default()).await
+        }
+        Some(queue) => after_waiting(&app, &caller, &queue.record.id, wait, brief.unwrap_or_default()).await,
+        None => drafts::view(&app, &caller, &id).await,
+    }
+}
+
+async fn view(app: &App, queue: QueueRow, is_brief: bool) -> Result<Queue> {
+    if is_brief {
+        return Ok(summary(&queue));
+    }
+    let steps = app.store.read().await?.steps(&queue).await?;
+    Ok(describe(app, &queue, steps))
+}
+
+/// `id` is the queue's own.
+pub async fn after_waiting(
+    app: &App,
+    caller: &Caller,
+    id: &str,
+    wait: Wait,
+    is_brief: bool,
+) -> Result<Queue> {
+    let ending = app.events.ending_of(id);
+    if !wait.is_none() && !app.store.read().await?.has_queue_ended(id).await? {
+        wait.for_ending(ending).await;
+    }
+    view(app, find(app, &caller.refreshed(&app.directory())?, id).await?, is_brief).await
+}
