@@ -15,10 +15,18 @@ const MAX_BYTES: u64 = 4 << 20;
 type Found = (PathBuf, io::Result<Option<String>>);
 
 pub fn read(root: &Path) -> Vec<CrontabFile> {
-    // Cron passes over what editors and package managers leave behind.
-    let is_live = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let is_leftover = |name: &str| {
+        name.starts_with(['.', '#'])
+            || name.contains(".dpkg-")
+            || name.contains(".rpm")
+            || name.ends_with('~')
+    };
     let mut found: Vec<Found> = vec![(root.join("etc/crontab"), Ok(None))];
-    found.extend(list(root.join("etc/cron.d"), |name| is_live(name).then_some(None)));
+    found.extend(list(root.join("etc/cron.d"), |name| (!is_leftover(name)).then_some(None)).into_iter().map(|(path, user)| {
+        let is_doubtful = path.is_file() && path.extension().is_some();
+        let why = "its name has a dot, so cronie runs it and Debian's cron does not; if it is in use, import it as a file";
+        (path, if is_doubtful { Err(io::Error::other(why)) } else { user })
+    }));
     for folder in USER_FOLDERS {
         let is_user =
             |name: &str| !name.starts_with(['.', '#']) && !name.starts_with("tmp.") && !name.ends_with('~');

@@ -10,8 +10,8 @@ from cronsim import CronSim, CronSimError
 
 FIELDS = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 7)]
 NAMES = {
-    3: ["", *"jan feb mar apr may jun jul aug sep oct nov dec".split()],
-    4: "sun mon tue wed thu fri sat sun".split(),
+    3: ["", *["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]],
+    4: ["sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun"],
 }
 # Each with days on which its clocks changed. They are past, so all versions of the zone data agree.
 CHANGES = {

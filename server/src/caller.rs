@@ -8,6 +8,8 @@ use drover_model::rights::Rights;
 use drover_model::{Error, Operation, Result};
 use drover_store::documents::TokenRecord;
 use drover_store::jobs::Owner;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::audit::Entry;
 use crate::directory::{Directory, Member};
@@ -99,6 +101,16 @@ impl Caller {
         } else {
             Err(Error::forbidden(format!("this needs the `{permission}` permission")))
         }
+    }
+
+    /// Those who can only look are not shown parameters whose names say that they are secrets.
+    pub fn shown<T: Serialize + DeserializeOwned>(&self, value: T) -> T {
+        if self.rights.has_somewhere(Permission::Run) || self.rights.has_somewhere(Permission::Approve) {
+            return value;
+        }
+        let mut json = serde_json::json!(value);
+        crate::audit::remove_secrets(&mut json);
+        serde_json::from_value(json).expect("text has been replaced by text")
     }
 
     pub fn as_owner(&self) -> Result<Owner> {

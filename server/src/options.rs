@@ -48,7 +48,7 @@ pub struct Options {
     /// For the API and dashboard. HTTP on loopback or with --behind-proxy, HTTPS otherwise
     #[arg(long, env = "DROVER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8420")]
     pub listen: SocketAddr,
-    /// For agents, always over TLS
+    /// For agents and Thrift clients, always over TLS
     #[arg(long, env = "DROVER_THRIFT_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8421")]
     pub thrift_listen: SocketAddr,
     /// The address that agents dial, put in join tokens [default: this machine's name and the Thrift port]

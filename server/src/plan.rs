@@ -134,19 +134,21 @@ impl Planner<'_> {
         };
         let mut queue =
             QueueRow { record: record.into(), status: QueueStatus { owner, ..QueueStatus::default() }, spec };
+        let subjects = queue.record.subjects.iter().map(|(id, _)| id.clone()).collect();
         if queue.slots() > MAX_SLOTS {
             return Err(Error::too_large(format!(
                 "a queue's steps times its subjects are at most {MAX_SLOTS}"
             )));
         }
-        queue.status.clearance = self.clear(&queue, Clearance { granted_as, ..Clearance::default() })?.into();
+        queue.status.clearance =
+            self.clear(&queue, Clearance { granted_as, subjects, ..Clearance::default() })?.into();
         Ok(queue)
     }
 
     /// Checks every step against the hosts that it would have now, and against those of an earlier `clearance`.
     pub fn clear(self, queue: &QueueRow, mut clearance: Clearance) -> Result<Clearance> {
         let (graph, steps) = (queue.spec.check()?, queue.spec.steps());
-        let granted_as = clearance.granted_as.clone();
+        let (granted_as, is_resumed) = (clearance.granted_as.clone(), !clearance.reach.is_empty());
         let kind = |module| Kind { module, queue: granted_as.as_deref() };
         let (mut targets, mut checked) = (vec![None; steps.len()], HashSet::new());
         let mut resolved: HashMap<Option<&String>, Vec<&Host>> = HashMap::new();
@@ -169,10 +171,12 @@ impl Planner<'_> {
                 continue;
             };
             if let Some(text) = target.filter(|_| !resolved.contains_key(&target)) {
-                resolved.insert(
-                    target,
-                    self.hosts.resolve(self.rights, text).map_err(|error| step.blame(error))?,
-                );
+                match self.hosts.resolve(self.rights, text) {
+                    Ok(hosts) => resolved.insert(target, hosts),
+                    // The step may be done, and its host gone. If not, it fails at its turn.
+                    Err(_) if is_resumed => continue,
+                    Err(error) => return Err(step.blame(error)),
+                };
             }
             self.users(&resolved[&target], kind(module), run_as).map_err(|error| step.blame(error))?;
             clearance.extend(module, run_as, resolved[&target].iter().map(|host| &host.record.id));
@@ -187,6 +191,14 @@ impl Planner<'_> {
 
     /// `None` if none of its hosts is known any more.
     fn passes(self, clearance: &Clearance, test: impl Fn(&Reach, Candidate) -> bool) -> Option<bool> {
+        if clearance
+            .subjects
+            .iter()
+            .filter_map(|id| self.hosts.by_id.get(id))
+            .any(|host| !self.rights.sees(host.candidate()))
+        {
+            return Some(false);
+        }
         let mut verdicts = clearance.reach.iter().flat_map(|reach| {
             reach
                 .host_ids
@@ -198,11 +210,11 @@ impl Planner<'_> {
     }
 
     /// Whether these rights show all that a queue or a cron may touch.
-    pub fn reads(self, clearance: &Clearance, is_owner: bool) -> bool {
+    pub fn reads(self, clearance: &Clearance) -> bool {
         self.rights.has_everywhere(Permission::View)
             || self
                 .passes(clearance, |reach, host| self.rights.reads(host, clearance.kind(reach)))
-                .unwrap_or(is_owner)
+                .unwrap_or_default()
     }
 
     /// Whether they have this permission for all of it. The agent's own user is root at the most.

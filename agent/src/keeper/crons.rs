@@ -6,7 +6,7 @@ use std::path::Path;
 
 use drover_model::Timestamp;
 use drover_model::schedule::Schedule;
-use drover_model::timetable::{Cursor, Timetable, Verdict};
+use drover_model::timetable::{CORRECTION_MS, Cursor, Timetable, Verdict};
 use drover_schema::{
     Assignment, Attachment, CronSet, Ending, Instruct, KeptCrons, Slot, Wire, decode, encode,
 };
@@ -79,6 +79,8 @@ pub struct Crons {
     held: BTreeMap<String, Held>,
     place: String,
     boot_id: String,
+    /// When they were last looked at.
+    wall_clock: Timestamp,
     /// The earliest that any is due.
     pub due_at: Option<Timestamp>,
 }
@@ -86,7 +88,13 @@ pub struct Crons {
 impl Crons {
     /// Also returns how the agent last attached, since the scheduler may be out of reach.
     pub fn load(journal: &mut Journal, place: String, boot_id: String) -> (Self, Attachment) {
-        let mut crons = Self { held: BTreeMap::new(), place, boot_id, due_at: Some(Timestamp(0)) };
+        let mut crons = Self {
+            held: BTreeMap::new(),
+            place,
+            boot_id,
+            wall_clock: Timestamp(0),
+            due_at: Some(Timestamp(0)),
+        };
         let attachment = crons.restore(journal).unwrap_or_else(|error| {
             tracing::warn!("this host fires no crons until the scheduler sends them again: {error:#}");
             crons.held.clear();
@@ -107,7 +115,9 @@ impl Crons {
             journal.set_handled(&assignment.cron_id, slots.clone())?;
             let mut held =
                 Held::new(assignment, Cursor { handled: Timestamp(*slots.end()), ..Cursor::default() })?;
-            held.owes_boot_run = held.timetable.schedule.is_at_boot() && kept.boot_id != self.boot_id;
+            held.owes_boot_run = held.timetable.schedule.is_at_boot()
+                && held.assignment.until_ms.is_none()
+                && kept.boot_id != self.boot_id;
             self.held.insert(held.assignment.cron_id.clone(), held);
         }
         if kept.boot_id != self.boot_id {
@@ -133,36 +143,53 @@ impl Crons {
         if self.held.is_empty() && set.crons.is_empty() {
             return Ok(());
         }
-        let (now, mut fresh, mut closed) = (Timestamp(wall_ms()), BTreeMap::new(), Vec::new());
+        let (now, mut fresh) = (Timestamp(wall_ms()), BTreeMap::new());
         let leaving = self.held.values().filter_map(|old| {
-            Some(Assignment {
-                until_ms: Some(*set.handed_over.get(&old.assignment.cron_id)?),
-                ..old.assignment.clone()
-            })
+            let until_ms = *set.handed_over.get(&old.assignment.cron_id)?;
+            let owes_slots =
+                old.timetable.schedule.after(old.cursor.handled).is_some_and(|slot| slot.0 <= until_ms);
+            owes_slots.then(|| Assignment { until_ms: Some(until_ms), ..old.assignment.clone() })
         });
         for assignment in leaving.chain(set.crons) {
-            let (id, old) = (assignment.cron_id.clone(), self.held.get(&assignment.cron_id));
-            let mut cursor = old.map(|old| old.cursor).unwrap_or_default();
-            let timing = |of: &Assignment| (of.rule.clone(), of.zone.clone());
-            if let Some(old) = old.filter(|old| timing(&old.assignment) != timing(&assignment)) {
-                closed.push((id.clone(), old.timetable.close(&mut cursor, old.capped(now))));
+            fresh.insert(assignment.cron_id.clone(), Held::new(assignment, Cursor::default())?);
+        }
+        let timing = |of: &Held| (of.assignment.rule.clone(), of.assignment.zone.clone());
+        let mut firsts = BTreeMap::new();
+        for (id, mut old) in std::mem::take(&mut self.held) {
+            let until_ms = set.handed_over.get(&id).or(old.assignment.until_ms.as_ref()).copied();
+            if fresh.get(&id).is_none_or(|new| timing(new) != timing(&old)) {
+                let verdicts =
+                    old.timetable.close(&mut old.cursor, now.min(Timestamp(until_ms.unwrap_or(i64::MAX))));
+                old.enact(verdicts, journal);
             }
-            let handled_before = journal.handled(&id).map_or(0, |slots| *slots.end());
+            if let Some(new) = fresh.get_mut(&id) {
+                (new.cursor, new.owes_boot_run) =
+                    (old.cursor, old.owes_boot_run && new.timetable.schedule.is_at_boot());
+                // It has gone on firing, even if the scheduler thought otherwise for a while.
+                firsts.extend(
+                    journal
+                        .handled(&id)
+                        .filter(|_| old.assignment.until_ms.is_none())
+                        .map(|slots| (id, *slots.start())),
+                );
+            }
+        }
+        let mut stored = Ok(());
+        for (id, Held { assignment, cursor, .. }) in &mut fresh {
+            let handled_before = journal.handled(id).map_or(0, |slots| *slots.end());
             cursor.handled = cursor
                 .handled
                 .max(Timestamp(assignment.after_ms.max(assignment.reported_ms).max(handled_before)));
-            let owes_boot_run = old.is_some_and(|old| old.owes_boot_run);
-            fresh.insert(id, Held { owes_boot_run, ..Held::new(assignment, cursor)? });
+            let first =
+                firsts.get(id).map_or(assignment.after_ms + 1, |first| (assignment.after_ms + 1).min(*first));
+            stored = stored.and(journal.set_handled(id, first..=cursor.handled.0));
         }
-        for (id, verdicts) in closed {
-            self.held[&id].enact(verdicts, journal);
-        }
-        for (id, held) in &fresh {
-            journal.set_handled(id, held.assignment.after_ms + 1..=held.cursor.handled.0)?;
-        }
-        journal.sync().and_then(|()| self.save(&fresh, attachment))?;
         (self.held, self.due_at) = (fresh, Some(now));
-        Ok(())
+        // Even on a full disk, what has been withdrawn must not come back.
+        stored
+            .and_then(|()| journal.sync())
+            .and_then(|()| self.save(&self.held, attachment))
+            .inspect_err(|_| forget())
     }
 
     /// A run of this cron has ended, so a slot that waited may go.
@@ -180,12 +207,20 @@ impl Crons {
         journal: &mut Journal,
     ) -> Vec<Instruct> {
         let (now, mut runs) = (Timestamp(wall_ms()), Vec::new());
+        if std::mem::replace(&mut self.wall_clock, now).0 > now.0 + CORRECTION_MS {
+            self.held.values_mut().for_each(|held| held.due_at = Some(now));
+            self.due_at = Some(now);
+        }
         if self.due_at.is_none_or(|at| at > now) {
             return runs;
         }
         for (id, held) in self.held.iter_mut().filter(|(_, held)| held.due_at.is_some_and(|at| at <= now)) {
             if runs.len() == room {
                 break;
+            }
+            if held.cursor.follow_correction(now.max(Timestamp(held.assignment.after_ms))) {
+                tracing::warn!("the clock has been put back by hours, and the cron {id} follows it");
+                let _ = journal.set_handled(id, held.assignment.after_ms + 1..=held.cursor.handled.0);
             }
             let capped = held.capped(now);
             let verdicts = match std::mem::take(&mut held.owes_boot_run) {

@@ -50,7 +50,6 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Whatever had started and not ended is reported lost: the keeper that watched it is gone.
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         let (capacity, held, released) = (file.metadata()?.len(), HashMap::new(), VecDeque::new());
@@ -69,6 +68,8 @@ impl Journal {
         };
         let is_whole = journal.replay()?;
         if !is_whole {
+            // They may have got further than it now says.
+            journal.handled.clear();
             tracing::warn!(
                 "the journal is damaged; commands that it no longer knows will be reported lost, not run again"
             );
@@ -77,15 +78,16 @@ impl Journal {
             journal.id = uuid::Uuid::new_v4().simple().to_string();
             journal.rewrite()?;
         }
-        let orphans = journal.held.values().filter_map(|entry| match entry {
-            Entry::Admitted(instruct) => Some(Reinstruct::answering(instruct, Ending::LOST)),
-            _ => None,
-        });
-        for orphan in orphans.collect::<Vec<_>>() {
-            let error = Some("the host or its keeper stopped while this ran".into());
-            journal.finish(Reinstruct { error, ..orphan });
-        }
         Ok(journal)
+    }
+
+    /// Right after opening: what had started and not ended when the keeper that watched it went.
+    pub fn orphans(&self) -> Vec<Instruct> {
+        let admitted = self
+            .held
+            .values()
+            .filter_map(|entry| if let Entry::Admitted(instruct) = entry { Some(instruct) } else { None });
+        admitted.map(|instruct| (**instruct).clone()).collect()
     }
 
     /// Returns whether nothing but zeros follows the last good record.
@@ -185,7 +187,9 @@ impl Journal {
 
     /// The command may start once this and `sync` have succeeded. Its parameters are not stored.
     pub fn admit(&mut self, instruct: &Instruct) -> io::Result<()> {
-        self.append(Record::Admitted(instruct.without_parameters().into()))
+        self.append(Record::Admitted(
+            Instruct { timeout_ms: instruct.timeout_ms, ..instruct.without_parameters() }.into(),
+        ))
     }
 
     pub fn finish(&mut self, result: Reinstruct) {
@@ -339,7 +343,7 @@ mod tests {
     }
 
     #[test]
-    fn reopening_keeps_results_and_reports_what_was_running_as_lost() {
+    fn reopening_keeps_results_and_names_what_was_running() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
         let mut journal = Journal::open(&path).unwrap();
@@ -354,7 +358,7 @@ mod tests {
         let reopened = Journal::open(&path).unwrap();
         assert_eq!((reopened.identity().unwrap(), reopened.admitted()), (journal.identity().unwrap(), 42));
         assert_eq!(reopened.result("kept").unwrap().memo.unwrap(), "xxx");
-        assert_eq!(reopened.result("running").unwrap().ending, Some(Ending::LOST));
+        assert_eq!(reopened.orphans().iter().map(Instruct::execution_id).collect::<Vec<_>>(), ["running"]);
         assert!(reopened.knows("0") && reopened.held().len() == 2);
     }
 

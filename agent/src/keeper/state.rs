@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_link::{Call, Calls, Link, LinkError, Options};
+use drover_model::timetable::CORRECTION_MS;
 use drover_runner::Account;
 use drover_schema::methods::{
     AssignCrons, Attach, DataTransport, InvokeAsync, InvokeSync, Method, ReadOutput, ReportProgress,
@@ -29,6 +30,8 @@ const REDELIVERY_PAUSE: Duration = Duration::from_secs(1);
 const CHORES_DELAY: Duration = Duration::from_millis(40);
 /// The wall clock may step while the keeper sleeps.
 const LONGEST_CRON_SLEEP_MS: i64 = 1000;
+/// After a time with no agent, crons wait this long for word that they have been changed or withdrawn.
+const NEWS_TIME: Duration = Duration::from_secs(3);
 const LINGER: Duration = Duration::from_secs(1);
 
 struct Running {
@@ -44,6 +47,7 @@ pub struct Keeper {
     journal: Journal,
     host: Surroundings,
     crons: Crons,
+    crons_wait_until: Instant,
     /// Not yet journalled: if the keeper dies, the scheduler sends these again.
     waiting: VecDeque<Instruct>,
     running: HashMap<String, Running>,
@@ -62,6 +66,7 @@ impl Keeper {
             journal,
             host: Surroundings { attachment, own_account: Account::current(), output_grew: Arc::default() },
             crons,
+            crons_wait_until: Instant::now(),
             waiting: VecDeque::new(),
             running: HashMap::new(),
             endings: JoinSet::new(),
@@ -76,38 +81,68 @@ impl Keeper {
     /// Returns when there is no agent and nothing to keep that is not on disk.
     pub async fn run(mut self, listener: UnixListener) -> anyhow::Result<()> {
         let mut connection: Option<(Link, Calls)> = None;
-        let output_grew = self.host.output_grew.clone();
+        self.see_orphans_out();
+        let (mut alone_since, output_grew) = (None, self.host.output_grew.clone());
         loop {
             let is_alone = connection.is_none();
             let may_leave = is_alone && self.running.is_empty() && !self.journal.has_unsaved();
             let cron_due_at = self.crons.due_at.filter(|_| !is_alone && self.room_for_crons() > 0);
-            let cron_sleep_ms =
-                cron_due_at.map(|at| (at.0 - drover_startup::wall_ms()).clamp(0, LONGEST_CRON_SLEEP_MS));
+            let cron_sleep_ms = cron_due_at.map(|at| {
+                (at.0 - drover_startup::wall_ms())
+                    .max(self.crons_wait_until.duration_since(Instant::now()).as_millis() as i64)
+                    .min(LONGEST_CRON_SLEEP_MS)
+            });
             tokio::select! {
-                () = async { sleep(Duration::from_millis(cron_sleep_ms.unwrap_or_default() as u64)).await }, if cron_sleep_ms.is_some() => {}
-                accepted = listener.accept(), if is_alone => connection = greet(accepted?.0),
-                call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
-                    Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
-                    Err(_) => {
-                        (connection, self.agent) = (None, None);
-                        self.deliveries = JoinSet::new();
-                    }
-                },
-                Some(result) = self.endings.join_next() => self.finish(result?),
-                Some(delivery) = self.deliveries.join_next() => match delivery? {
-                    (id, Ok(_)) => self.journal.release(&id),
-                    (id, Err(_)) => self.undelivered.push_back(id),
-                },
-                () = output_grew.notified(), if self.chores_due.is_none() => self.plan_chores(),
-                () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
-                () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
-            }
+                            () = async { sleep(Duration::from_millis(cron_sleep_ms.unwrap_or_default() as u64)).await }, if cron_sleep_ms.is_some() => {}
+                            accepted = listener.accept(), if is_alone => {
+                                connection = greet(accepted?.0);
+                                if alone_since.is_none_or(|since: Instant| since.elapsed() > LINGER) {
+                                    self.crons_wait_until = Instant::now() + NEWS_TIME;
+                                }
+                            }
+                            call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
+                                Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
+                                Err(_) => {
+                                    (connection, self.agent) = (None, None);
+            alone_since = Some(Instant::now());
+                                    self.deliveries = JoinSet::new();
+                                }
+                            },
+                            Some(result) = self.endings.join_next() => self.finish(result?),
+                            Some(delivery) = self.deliveries.join_next() => match delivery? {
+                                (id, Ok(_)) => self.journal.release(&id),
+                                (id, Err(_)) => self.undelivered.push_back(id),
+                            },
+                            () = output_grew.notified(), if self.chores_due.is_none() => self.plan_chores(),
+                            () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
+                            () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
+                        }
             // A host whose agent has been stopped starts nothing by itself.
             if connection.is_some() {
                 self.fire_crons();
             }
             self.start_waiting();
             self.deliver();
+        }
+    }
+
+    /// What an earlier keeper started is lost. A cron's run stays open while it lives, so that no second copy starts.
+    fn see_orphans_out(&mut self) {
+        for instruct in self.journal.orphans() {
+            let lost = not_run(&instruct, Ending::LOST, "the host or its keeper stopped while this ran");
+            if instruct.slot.is_none() {
+                self.journal.finish(lost);
+                continue;
+            }
+            let (marker, timeout_ms) = (
+                format!("DROVER_EXECUTION_ID={}", instruct.execution_id()),
+                instruct.timeout_ms.unwrap_or_default(),
+            );
+            let (_, cancelled) = self.watch(&instruct);
+            self.endings.spawn(async move {
+                drover_runner::outlast(marker, Duration::from_millis(timeout_ms as u64), cancelled).await;
+                lost
+            });
         }
     }
 
@@ -120,6 +155,7 @@ impl Keeper {
             AssignCrons::NAME => {
                 let Ok(set) = call.argument::<AssignCrons>() else { return };
                 self.fire_crons();
+                self.crons_wait_until = Instant::now();
                 let assigned = self.crons.assign(set, &self.host.attachment, &mut self.journal);
                 call.answer::<AssignCrons>(assigned.map(|()| String::new()));
             }
@@ -201,7 +237,15 @@ impl Keeper {
     fn clash(&self, slot: &Slot) -> Option<&'static str> {
         let mut own_runs =
             self.running.values().flat_map(|running| &running.slot).filter(|own| own.ticket.is_some());
-        if slot.on_request != Some(true) && self.journal.handled(&slot.cron_id)?.contains(&slot.scheduled_ms)
+        let is_plausible = |slots: &std::ops::RangeInclusive<i64>| {
+            *slots.end() <= drover_startup::wall_ms().max(slot.scheduled_ms) + CORRECTION_MS
+        };
+        if slot.on_request != Some(true)
+            && self
+                .journal
+                .handled(&slot.cron_id)
+                .filter(is_plausible)
+                .is_some_and(|slots| slots.contains(&slot.scheduled_ms))
         {
             return Some("the host has dealt with this slot by itself");
         }
@@ -220,7 +264,7 @@ impl Keeper {
     /// Their runs go first, since a slot cannot wait long.
     fn fire_crons(&mut self) {
         let room = self.room_for_crons();
-        if room == 0 {
+        if room == 0 || Instant::now() < self.crons_wait_until {
             return;
         }
         let slots = || {
@@ -265,8 +309,8 @@ impl Keeper {
         }
     }
 
-    fn start(&mut self, instruct: Instruct) {
-        tracing::debug!("starting execution {}", instruct.execution_id());
+    /// Counts it as running. Returns its output, and what tells it of a cancel.
+    fn watch(&mut self, instruct: &Instruct) -> (LiveOutput, oneshot::Receiver<()>) {
         let ((cancel, cancelled), output) = (oneshot::channel(), LiveOutput::new());
         let running = Running {
             began: Instant::now(),
@@ -276,6 +320,12 @@ impl Keeper {
             cancel: Some(cancel),
         };
         self.running.insert(instruct.execution_id().into(), running);
+        (output, cancelled)
+    }
+
+    fn start(&mut self, instruct: Instruct) {
+        tracing::debug!("starting execution {}", instruct.execution_id());
+        let (output, cancelled) = self.watch(&instruct);
         self.endings.spawn(execution::run(instruct, self.host.clone(), output, cancelled));
         self.plan_chores();
     }

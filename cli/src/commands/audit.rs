@@ -100,6 +100,7 @@ fn gist(entry: &AuditEntry) -> String {
         &details["params"]["command"],
         &details["summary"],
         &details["module"],
+        &details["name"],
         &details["after"]["name"],
         &details["before"]["name"],
         &details["refusals"][0]["why"],

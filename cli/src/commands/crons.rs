@@ -381,7 +381,10 @@ impl Command {
             }
             Self::Next { mut rule, mut zone, after, count } => {
                 if names::identifier("a cron's name", &rule).is_ok() {
-                    let cron = get(client, &rule)?;
+                    let cron = get(client, &rule).map_err(|error| Error {
+                        message: format!("{error}; a rule is five fields, or a word such as @daily"),
+                        ..error
+                    })?;
                     (rule, zone) = (cron.rule, zone.or(Some(cron.zone)));
                 }
                 let lines = |times: &[Timestamp]| {

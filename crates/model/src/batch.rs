@@ -82,13 +82,17 @@ impl Rollout {
         self.ends.iter().zip(starts).map(|(end, start)| end - start).collect()
     }
 
+    pub fn is_over_limit(&self, counts: &Counts) -> bool {
+        self.max_failures.is_some_and(|limit| counts.ended() - counts.of(ExecutionState::Succeeded) > limit)
+    }
+
     /// `released` hosts have had their turn, and a person has resumed the job past `accepted_lost` lost ones.
     pub fn next(&self, counts: &Counts, released: u32, accepted_lost: u32) -> Step {
         let ended = counts.ended();
         let lost = counts.of(ExecutionState::Lost);
         let failed = ended - lost - counts.of(ExecutionState::Succeeded);
         // A lost host counts towards the limit, but it may well have succeeded, so alone it stops nothing.
-        if failed > 0 && self.max_failures.is_some_and(|limit| failed + lost > limit) {
+        if failed > 0 && self.is_over_limit(counts) {
             return Step::Stop;
         }
         match self.ends.get(self.ends.partition_point(|end| *end <= released)) {

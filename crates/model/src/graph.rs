@@ -1,6 +1,6 @@
 //! The order of a queue's steps: which is due, and whether it is to run.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::Error;
 use crate::names::shorten;
@@ -67,11 +67,14 @@ impl Graph {
                 format!("it is in a cycle of `needs`: {}", shorten(&ids.join(" → "), 400)),
             ));
         }
+        let mut later: HashMap<usize, HashSet<usize>> = HashMap::new();
         for (at, source) in
             graph.hosts_from.iter().enumerate().filter_map(|(at, source)| Some((at, (*source)?)))
         {
             let id = &steps[source].id;
-            if !graph.comes_after(at, source) {
+            if !graph.needs[at].contains(&source)
+                && !later.entry(source).or_insert_with(|| graph.after(source)).contains(&at)
+            {
                 return Err(flaw(at, format!("it targets the hosts of `{id}`, but does not need that step")));
             }
             if steps[source].module().is_none() {
@@ -105,16 +108,20 @@ impl Graph {
         Err(path.split_off(seen[&at]))
     }
 
-    fn comes_after(&self, step: usize, earlier: usize) -> bool {
+    /// The steps that come after this one and target its hosts.
+    fn after(&self, step: usize) -> HashSet<usize> {
         let (mut is_seen, mut to_visit) = (vec![false; self.needs.len()], vec![step]);
-        while let Some(at) = to_visit.pop() {
-            if self.needs[at].contains(&earlier) {
-                return true;
-            }
-            to_visit
-                .extend(self.needs[at].iter().filter(|need| !std::mem::replace(&mut is_seen[**need], true)));
+        let mut found = HashSet::new();
+        let wanted = self.hosts_from.iter().filter(|source| **source == Some(step)).count();
+        while found.len() < wanted
+            && let Some(at) = to_visit.pop()
+        {
+            found.extend((self.hosts_from[at] == Some(step)).then_some(at));
+            to_visit.extend(
+                self.needed_by[at].iter().filter(|next| !std::mem::replace(&mut is_seen[**next], true)),
+            );
         }
-        false
+        found
     }
 }
 

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
 use crate::batch::Rollout;
 use crate::graph::Graph;
 use crate::jobs::{JobSpec, MAX_DURATION_S, SHELL};
 use crate::names::{self, shorten};
-use crate::queues::{ForEach, ParamSpec, ParamType, QueueSpec, StepSpec, StepTarget};
+use crate::queues::{ForEach, HostsOfStep, ParamSpec, ParamType, QueueSpec, StepSpec, StepTarget};
 use crate::target::Target;
 use crate::{Error, Result};
 
@@ -43,9 +44,7 @@ pub fn parse(text: &str) -> Result<QueueSpec> {
     let spec: QueueSpec = if serde_json::from_str::<IgnoredAny>(text).is_ok() {
         serde_json::from_str(text).map_err(|error| Error::invalid(shorten(&error.to_string(), 600)))?
     } else {
-        // Or a host named `no` would be a truth.
-        serde_saphyr::from_str_with_options(text, serde_saphyr::options! { strict_booleans: true })
-            .map_err(|error| Error::invalid(shorten(&error.without_snippet().to_string(), 600)))?
+        from_yaml(text)?
     };
     if spec.definition.is_none()
         && let Err(Flaw { step, error }) = spec.check()
@@ -54,6 +53,41 @@ pub fn parse(text: &str) -> Result<QueueSpec> {
         return Err(Error { message: line.unwrap_or_default() + &error.message, ..error });
     }
     Ok(spec)
+}
+
+/// What the parser says, and what its reader needs to hear.
+const YAML_ADVICE: [(&str, &str); 5] = [
+    ("sequence start", "write a list, such as [a, b]"),
+    ("mapping start", "write keys and values, such as {type: string} or {target: web-1}"),
+    ("invalid u32", "write a whole number; times are in seconds"),
+    ("anchor or alias", "put a value that starts with * or & in quotes"),
+    ("from_str_multiple", "a file holds one queue"),
+];
+
+fn from_yaml(text: &str) -> Result<QueueSpec> {
+    // YAML would drop the `!` of `run: ! test`, and take a key with no value for one that was left out.
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        let problem = match event {
+            Event::Scalar { tag: Some(_), .. } => "put a value that starts with ! in quotes",
+            Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. }
+                if ["", "~", "null"].contains(&&*value) =>
+            {
+                "a value is missing"
+            }
+            _ => continue,
+        };
+        return Err(Error::invalid(format!("line {}: {problem}", span.start.line())));
+    }
+    // Or a host named `no` would be a truth.
+    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { strict_booleans: true }).map_err(
+        |error| {
+            let message = shorten(&error.without_snippet().to_string(), 600);
+            let advice = YAML_ADVICE.iter().find(|(said, _)| message.contains(said)).zip(error.location());
+            Error::invalid(advice.map_or(message, |((_, advice), at)| {
+                format!("line {}, column {}: {advice}", at.line(), at.column())
+            }))
+        },
+    )
 }
 
 fn line_of(text: &str, step: usize) -> Option<u64> {
@@ -83,7 +117,11 @@ impl QueueSpec {
         names::text("the reason", self.reason.as_deref())?;
         names::within("max_parallel", self.max_parallel, 1..=MAX_STEPS as u32)?;
         if let Some(for_each) = &self.for_each {
-            for_each.target.parse::<Target>().and(for_each.rollout(1))?;
+            for_each
+                .target
+                .parse::<Target>()
+                .and(for_each.rollout(1))
+                .map_err(|error| Error::invalid(format!("in `for_each`: {error}")))?;
             names::within("batch_wait_s", for_each.batch_wait_s, 0..=MAX_DURATION_S)?;
         }
         let mut stand_ins = BTreeMap::new();
@@ -223,6 +261,11 @@ impl StepSpec {
             (None, _) => "it needs `run` or `module`, unless it only has `confirm: true`",
             (Some(module), _) if module != SHELL && self.run.is_some() => "it takes either `run` or `module`",
             (_, None) if !has_subject => "it needs a `target`",
+            (_, Some(StepTarget::Step(HostsOfStep { states: Some(states), .. })))
+                if states.is_empty() || !states.iter().all(|state| state.is_final()) =>
+            {
+                "`states` takes states in which a host can end, such as failed"
+            }
             (_, target) => {
                 if let Some(StepTarget::Hosts(text)) = target {
                     text.parse::<Target>()?;
@@ -257,6 +300,11 @@ mod tests {
             (step("target: {step: a}, run: x"), ["line 4", "does not need"]),
             (step("target: h, run: x, run: y"), ["line 4", "run"]),
             (step("target: h, run: x, when: failure"), ["line 4", "`needs`"]),
+            (step("target: h, run: ! test"), ["line 4", "in quotes"]),
+            (step("target: h, run: x, batch: "), ["line 4", "missing"]),
+            (step("target: *, run: x"), ["line 4", "in quotes"]),
+            (step("target: h, run: x, needs: a"), ["line 4", "a list"]),
+            (step("target: h, run: x, timeout_s: 1h"), ["line 4", "in seconds"]),
             (step("run: x"), ["line 4", "`target`"]),
             (step("target: h, run: x").replace("id: b", "id: A"), ["line 4", "same id"]),
             ("{\"steps\": [\n{\"id\": \"a\", \"rn\": \"x\"}]}".into(), ["line 2", "`rn`"]),

@@ -9,6 +9,9 @@ use crate::schedule::Schedule;
 /// How many slots may wait their turn, and how many missed ones in a row get a record each.
 pub const MAX_BACKLOG: usize = 100;
 
+/// A clock that goes back further than this was wrong before, as Vixie cron has it, and a cron follows it back.
+pub const CORRECTION_MS: i64 = 3 * 3600 * 1000;
+
 #[derive(Clone, Debug)]
 pub struct Timetable {
     pub schedule: Schedule,
@@ -19,7 +22,7 @@ pub struct Timetable {
     pub delay_ms: i64,
 }
 
-/// How far a cron has got. It never goes back, whatever the clock does.
+/// How far a cron has got. Only a correction of the clock takes it back.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cursor {
     /// Every slot up to here has had its verdict.
@@ -57,6 +60,15 @@ pub fn splay_delay_ms(splay_s: u32, cron_id: &str, host_id: &str) -> i64 {
     let hash = bytes
         .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     ((hash ^ hash >> 32) % (u64::from(splay_s) * 1000).max(1)) as i64
+}
+
+impl Cursor {
+    /// Returns whether the clock has been corrected since it got this far.
+    pub fn follow_correction(&mut self, now: Timestamp) -> bool {
+        let is_corrected = self.handled.0 > now.0 + CORRECTION_MS;
+        self.handled = if is_corrected { now } else { self.handled };
+        is_corrected
+    }
 }
 
 impl Timetable {
@@ -113,10 +125,10 @@ impl Timetable {
         verdicts
     }
 
-    /// Gives up the slots that still wait, before another rule takes over from here.
+    /// Gives up the slots that still wait, for a run or for their delay, before this timetable is put away.
     pub fn close(&self, cursor: &mut Cursor, now: Timestamp) -> Vec<(Timestamp, Verdict)> {
-        let (overflow, slots) = self.due(*cursor, self.horizon(now));
-        *cursor = Cursor { handled: cursor.handled.max(self.horizon(now)), is_backlogged: false };
+        let (overflow, slots) = self.due(*cursor, now);
+        *cursor = Cursor { handled: cursor.handled.max(now), is_backlogged: false };
         overflow.into_iter().chain(slots.into_iter().map(|slot| (slot, Verdict::Missed))).collect()
     }
 }
@@ -186,7 +198,7 @@ mod tests {
                 expected =
                     if let MissedUntil(end) = verdict { end } else { table.schedule.after(slot).unwrap() };
             }
-            assert!(expected.0 + table.delay_ms > now.0);
+            assert!(expected > now);
         }
     }
 }

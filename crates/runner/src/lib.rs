@@ -9,4 +9,4 @@ mod tree;
 
 pub use account::Account;
 pub use capture::Capture;
-pub use process::{End, Output, Process, Program, Spec};
+pub use process::{End, Output, Process, Program, Spec, outlast};

@@ -81,7 +81,7 @@ impl Process {
             io::Error::new(error.kind(), format!("{}: {error}", command.as_std().get_program().display()))
         })?;
         let group = child.id().expect("nobody has waited for it yet") as i32;
-        let tree = Tree::new(group, format!("{name}={value}"));
+        let tree = Tree::new(Some(group), format!("{name}={value}"));
         Ok(Self { child, pipes: [stdout, stderr], tree, timeout: spec.timeout, _script: script })
     }
 
@@ -162,6 +162,23 @@ fn drain(pipe: Receiver, sink: impl Fn(&[u8])) -> io::Result<()> {
     // The command's result stands even if this cannot start.
     let _ = cat.spawn();
     Ok(())
+}
+
+/// Returns once no process has this variable. After `timeout`, or when `cancel` ends, it ends those that do.
+pub async fn outlast(marker: String, timeout: Duration, cancel: impl Future) {
+    let watching = async {
+        let mut tree = Tree::new(None, marker.clone());
+        while let Ok((true, same)) = spawn_blocking(move || (tree.signal(None), tree)).await {
+            tree = same;
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! {
+        () = watching => return,
+        _ = cancel => {}
+        () = sleep(timeout) => {}
+    }
+    let _ = end_tree(Tree::new(None, marker)).await;
 }
 
 async fn end_tree(mut tree: Tree) -> io::Result<()> {

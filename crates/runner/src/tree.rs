@@ -16,14 +16,14 @@ struct Entry {
 }
 
 pub struct Tree {
-    group: i32,
+    group: Option<i32>,
     /// `NAME=value`, which a daemon still has in its environment after it leaves the group and its parent.
     marker: String,
     known: HashSet<Identity>,
 }
 
 impl Tree {
-    pub fn new(group: i32, marker: String) -> Self {
+    pub fn new(group: Option<i32>, marker: String) -> Self {
         Self { group, marker, known: HashSet::new() }
     }
 
@@ -31,8 +31,8 @@ impl Tree {
     pub fn signal(&mut self, signal: Option<Signal>) -> bool {
         let members = self.members();
         // The group goes first and as one, or a shell would see its child die and run its next line.
-        let _ = kill(Pid::from_raw(-self.group), signal);
-        for member in members.iter().filter(|member| member.group != self.group) {
+        let _ = self.group.map(|group| kill(Pid::from_raw(-group), signal));
+        for member in members.iter().filter(|member| Some(member.group) != self.group) {
             let _ = kill(Pid::from_raw(member.identity.0), signal);
         }
         !members.is_empty()
@@ -42,7 +42,7 @@ impl Tree {
         let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
         let living = processes.filter_map(|entry| read_entry(entry.file_name().to_str()?.parse().ok()?));
         let (mut members, mut others): (Vec<Entry>, Vec<Entry>) = living.partition(|entry| {
-            entry.group == self.group
+            Some(entry.group) == self.group
                 || self.known.contains(&entry.identity)
                 || self.is_marked(entry.identity.0)
         });

@@ -17,6 +17,8 @@ pub struct Reach {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Clearance {
     pub reach: Vec<Reach>,
+    /// Under `for_each`: the ids of the hosts that it is about, whether or not it runs on them.
+    pub subjects: BTreeSet<String>,
     /// The saved queue, if a grant that names it covers this work.
     pub granted_as: Option<String>,
     pub approval: Option<Approval>,
@@ -32,7 +34,7 @@ impl Clearance {
     }
 
     pub fn host_ids(&self) -> BTreeSet<&String> {
-        self.reach.iter().flat_map(|reach| &reach.host_ids).collect()
+        self.reach.iter().flat_map(|reach| &reach.host_ids).chain(&self.subjects).collect()
     }
 
     pub fn extend<'a>(
@@ -52,6 +54,13 @@ impl Clearance {
             self.reach.len() - 1
         });
         self.reach[at].host_ids.extend(host_ids.cloned());
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other
+            .reach
+            .iter()
+            .for_each(|reach| self.extend(&reach.module, reach.run_as.as_deref(), reach.host_ids.iter()));
     }
 
     pub fn awaits_approval(&self) -> bool {
@@ -74,7 +83,7 @@ impl Clearance {
                     && ours.host_ids.is_superset(&theirs.host_ids)
             })
         };
-        other.reach.iter().all(is_within)
+        other.reach.iter().all(is_within) && self.subjects.is_superset(&other.subjects)
     }
 
     /// Whether this one's approval also answers for the other.

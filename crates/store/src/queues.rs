@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use drover_model::Timestamp;
 use drover_model::jobs::ExecutionState;
-use drover_model::queues::{QueueSpec, QueueState, StepSpec, StepState};
+use drover_model::queues::{LostAs, QueueSpec, QueueState, StepSpec, StepState};
 use serde::{Deserialize, Serialize};
 
 use crate::clearance::Clearance;
 use crate::crons::Firing;
+use crate::executions::ExecutionRow;
 use crate::jobs::{Once, Owner, Params};
 use crate::sql::{Row, Value, json, query, values};
 use crate::{Reader, Result, Transaction};
@@ -60,6 +61,10 @@ pub struct StepStatus {
     pub job_ids: Vec<String>,
     pub note: Option<String>,
     pub confirmed_by: Option<String>,
+    /// It was skipped because too many other lanes failed.
+    pub is_held_back: bool,
+    /// What a person said of hosts that were lost while its job was still open, by their ids.
+    pub verdicts: BTreeMap<String, LostAs>,
     pub retries: u32,
     /// On the ready clock.
     pub retry_at_ms: i64,
@@ -77,6 +82,7 @@ pub struct HostResult {
     pub has_run: bool,
     pub exit_code: Option<i32>,
     pub stdout: Option<String>,
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -220,5 +226,19 @@ impl Transaction {
         ids.extend(self.all(query!(abandoned, ids_below, ids_below), |row| row.get::<String>(0)).await?);
         self.delete_among(&[("steps", "queue_id"), ("drafts", "queue_id"), ("queues", "id")], &ids).await?;
         Ok(ids.len())
+    }
+}
+
+impl HostResult {
+    pub fn of(execution: &ExecutionRow) -> Self {
+        let ExecutionRow { host, state, status, .. } = execution;
+        Self {
+            host: host.clone(),
+            state: *state,
+            has_run: status.started_at.is_some() || *state == ExecutionState::Lost,
+            exit_code: status.exit_code,
+            stdout: status.excerpt.clone(),
+            error: status.error.as_deref().map(|error| drover_model::names::shorten(error, 200)),
+        }
     }
 }

@@ -167,3 +167,50 @@ fn a_copy_of_a_host_fires_none_of_its_crons() {
     await_more(&fleet, "slots", 3);
     assert_every_slot_is_accounted_for(&fleet, "c");
 }
+
+#[test]
+fn a_host_that_comes_back_runs_neither_what_was_paused_nor_what_its_damaged_journal_forgot() {
+    let mut fleet = Fleet::of(0);
+    add_rebootable(&mut fleet, "h1");
+    for (name, command) in [("paused", "echo x >> @/paused"), ("c", NOTE_SLOT)] {
+        fleet
+            .api
+            .post(
+                "/crons",
+                cron(&fleet, "h1", command, json!({"name": name, "mode": "agent", "catch_up": true})),
+            )
+            .ok();
+    }
+    fleet
+        .api
+        .post(
+            "/crons",
+            cron(
+                &fleet,
+                "h1",
+                "echo x >> @/paused",
+                json!({"name": "boot", "mode": "agent", "rule": "@reboot"}),
+            ),
+        )
+        .ok();
+    await_more(&fleet, "slots", 3);
+    fleet.cli(&["cron", "edit", "boot", "--mode", "scheduler", "--rule", "@yearly"]).ok();
+    sleep_s(0.3);
+    fleet.agents[0].kill_with_keeper();
+    fleet.cli(&["cron", "pause", "paused"]).ok();
+    sleep_s(2.0);
+    let before = fleet.lines("paused").len();
+    boot(&mut fleet, "h1");
+    await_more(&fleet, "slots", 4);
+    assert_eq!(fleet.lines("paused").len(), before);
+
+    fleet.scheduler.kill();
+    fleet.agents[0].kill_with_keeper();
+    let mut journal = std::fs::read(fleet.path("h1/journal")).unwrap();
+    journal[700] ^= 1;
+    std::fs::write(fleet.path("h1/journal"), journal).unwrap();
+    fleet.agents[0].restart();
+    await_more(&fleet, "slots", 2);
+    let slots = fleet.lines("slots");
+    assert!(slots.windows(2).all(|pair| pair[0] < pair[1]), "{slots:?}");
+}

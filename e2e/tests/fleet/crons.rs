@@ -112,6 +112,9 @@ fn case_15_there_are_never_two_copies_across_crashes() {
     fleet.restart();
     await_more(&fleet, "scheduler.ran", 1);
     fleet.agents[0].restart();
+    await_more(&fleet, "scheduler.ran", 1);
+    fleet.agents[0].kill_with_keeper();
+    fleet.agents[0].restart();
     for mode in ["scheduler", "agent"] {
         await_more(&fleet, &format!("{mode}.ran"), 2);
         await_run(&fleet, mode, "skipped");
@@ -288,4 +291,20 @@ fn a_run_starts_within_its_splay_and_a_paused_cron_runs_only_on_request() {
     assert!((0..8).map(delay).max().unwrap() > 300);
     fleet.cli(&["cron", "rm", "c"]).ok();
     assert_eq!(fleet.api.get("/crons/c").status, 404);
+}
+
+#[test]
+fn a_cron_follows_a_clock_that_was_a_year_ahead_back() {
+    for (mode, clock) in [("scheduler", "scheduler"), ("agent", "h1")] {
+        let mut fleet = Fleet::of(0);
+        fleet.set_clock(clock, 0);
+        fleet.restart();
+        fleet.add(&["h1"], &[]);
+        fleet.api.post("/crons", cron(&fleet, "h1", NOTE_SLOT, json!({"name": "c", "mode": mode}))).ok();
+        for days in [0, 365, 0] {
+            fleet.set_clock(clock, days * 86_400);
+            await_more(&fleet, "slots", 3);
+        }
+        assert_eq!(fleet.lines("slots").iter().collect::<BTreeSet<_>>().len(), fleet.lines("slots").len());
+    }
 }

@@ -183,10 +183,33 @@ fn a_cron_has_the_rights_of_whoever_last_edited_it() {
         await_run(&fleet, "scheduler", "failed")["note"].as_str().unwrap().contains("ann, may no longer run")
     );
     eventually("the host has let go", || fleet.api.list("/crons/agent/hosts")[0]["version"].is_null());
+    assert_eq!(column(&fleet.api.list("/crons?troubled=true"), "name"), "agent scheduler");
     assert_eq!(fleet.api.list("/audit?action=cron.withdraw&host=h1").len(), 1);
     sleep_s(0.5);
     let counts = || ["scheduler.ran", "agent.ran"].map(|file| fleet.lines(file).len());
     let before = counts();
     sleep_s(2.2);
     assert_eq!(counts(), before);
+}
+
+#[test]
+fn subjects_are_hosts_of_the_queue_and_a_later_rule_counts_them_all() {
+    let fleet = Fleet::of(2);
+    let ann = fleet.user("ann", &operator("h1"));
+    let about_h2 =
+        submit(&fleet, &fleet.api, "{for_each: {target: h2}, steps: [{id: a, target: h1, run: 'false'}]}");
+    await_states(&fleet, &about_h2, "failed: failed");
+    ann.post(&format!("/queues/{about_h2}/resume"), NONE).refused(404, "no such queue");
+
+    let yaml = "{params: {db_password: {default: hunter2}}, for_each: {target: '*'}, steps: [{id: a, confirm: true, run: 'true'}]}";
+    let queue = submit(&fleet, &fleet.api, yaml);
+    fleet.cli(&["approval-rule", "set", "many", "--min-hosts", "2"]).ok();
+    fleet.cli(&["queue", "confirm", &queue, "a"]).ok();
+    await_states(&fleet, &queue, "failed: failed skipped");
+    fleet.api.post("/queues", json!({"params": {"db_password": "hunter2"}})).refused(400, "line 1");
+    let viewer = fleet.user("viewer", &[json!({"role": "viewer"})]);
+    assert!(
+        !(fleet.api.get("/audit/export").text() + &viewer.get(&format!("/queues/{queue}")).ok().to_string())
+            .contains("hunter2")
+    );
 }

@@ -77,7 +77,7 @@ fn case_13_a_step_runs_once_after_all_that_it_needs(on_postgres: bool) {
 }
 
 #[test]
-fn a_rollback_runs_where_the_step_ran_and_resuming_repeats_nothing_that_succeeded() {
+fn a_rollback_runs_where_the_step_ran_and_resuming_repeats_only_what_it_undid() {
     let fleet = Fleet::of(4);
     let deploy = "name: deploy
 steps:
@@ -95,8 +95,8 @@ steps:
     open(&fleet, "fixed");
     let queue = id(&fleet.api.list("/queues")[0]).to_owned();
     fleet.cli(&["queue", "resume", &queue]).ok();
-    assert_eq!(fleet.lines("ran"), ["web h2", "web h3", "done"]);
-    assert_eq!(states(&fleet, &queue), "succeeded: succeeded succeeded skipped succeeded succeeded");
+    assert_eq!(fleet.lines("ran"), ["web h1", "web h2", "web h3", "done"]);
+    assert_eq!(states(&fleet, &queue), "succeeded: succeeded succeeded skipped skipped succeeded");
     fleet.api.post(&format!("/queues/{queue}/resume"), NONE).refused(409, "nothing to resume");
 }
 
@@ -113,7 +113,7 @@ steps:
     target: "*"
     needs: [pick-one, each, big]
     when: always
-    run: echo "$DROVER_STEP_PICK_ONE_STDOUT|$DROVER_STEP_PICK_ONE_EXIT_CODE|$DROVER_STEP_PICK_ONE_FAILED_HOSTS|$DROVER_STEP_EACH_STDOUT|$DROVER_STEP_EACH_HOSTS|${DROVER_STEP_BIG_STDOUT-unset}" >> @/ran
+    run: echo "$DROVER_STEP_PICK_ONE_STDOUT|$DROVER_STEP_PICK_ONE_EXIT_CODE|$DROVER_STEP_PICK_ONE_FAILURES|$DROVER_STEP_EACH_STDOUT|$DROVER_STEP_EACH_HOSTS|${DROVER_STEP_BIG_STDOUT-unset}" >> @/ran
 "#;
     std::fs::write(fleet.path("q.yaml"), fleet.here(queue)).unwrap();
     let text = fleet.here("$(touch @/spliced)'; `id`");
@@ -312,4 +312,59 @@ fn a_late_result_settles_a_lost_step() {
     fleet.agents[0].restart();
     await_states(&fleet, &queue, "paused: succeeded pending");
     fleet.cli(&["queue", "resume", &queue]).ok();
+}
+
+#[test]
+fn resuming_keeps_the_order_and_leaves_out_the_hosts_that_succeeded_or_are_gone() {
+    let fleet = Fleet::of(3);
+    let yaml = "steps:
+  - {id: build, target: h3, run: 'echo build >> @/ran'}
+  - {id: stop, target: 'h1,h2', run: 'echo stop $DROVER_HOST >> @/ran; [ $DROVER_HOST = h1 -o -e @/fixed ]', needs: [build]}
+  - {id: start, target: h1, run: 'echo start >> @/ran', needs: [stop], when: always}
+  - {id: check, target: h1, run: 'echo check >> @/ran; [ -e @/fixed ]', needs: [start]}";
+    let queue = run(&fleet, yaml, "failed: succeeded failed succeeded failed");
+    std::fs::remove_file(fleet.path("ran")).unwrap();
+    open(&fleet, "fixed");
+    fleet.cli(&["host", "rm", "h3"]).ok();
+    fleet.cli(&["queue", "resume", &queue]).ok();
+    assert_eq!(fleet.lines("ran"), ["stop h2", "start", "check"]);
+}
+
+#[test]
+fn the_word_on_a_lost_canary_decides_whether_the_rollout_goes_on() {
+    let mut fleet = Fleet::of(2);
+    let yaml = format!(
+        "steps: [{{id: a, target: '*', batch: 1, run: 'echo $DROVER_HOST >> @/ran; {}'}}]",
+        gate("go")
+    );
+    for (verdict, end, ran) in
+        [("failed", "failed", "h1"), ("succeeded", "succeeded", "h1 h2"), ("retry", "succeeded", "h1 h1 h2")]
+    {
+        let queue = submit(&fleet, &fleet.api, &yaml);
+        eventually("the canary runs", || fleet.lines("ran").len() == 1);
+        fleet.agents[0].kill_with_keeper();
+        fleet.agents[0].restart();
+        await_states(&fleet, &queue, "paused: running");
+        fleet.api.post(&format!("/queues/{queue}/resume"), NONE).refused(409, "what happened on h1");
+        open(&fleet, "go");
+        let ended = fleet.api.post(&format!("/queues/{queue}/resume?wait=60"), json!({"lost": verdict})).ok();
+        assert_eq!((ended["state"].as_str(), fleet.lines("ran").join(" ")), (Some(end), ran.into()));
+        ["go", "ran"].iter().for_each(|name| std::fs::remove_file(fleet.path(name)).unwrap());
+    }
+}
+
+#[test]
+fn a_failure_passes_down_a_long_chain_of_queues() {
+    let fleet = Fleet::of(1);
+    let first = submit(&fleet, &fleet.api, "steps: [{id: a, confirm: true}]");
+    let last = (0..4000).fold(first.clone(), |before, _| {
+        submit(
+            &fleet,
+            &fleet.api,
+            &json!({"steps": [{"id": "a", "confirm": true, "waits_for": [{"queue": before, "step": "a"}]}]})
+                .to_string(),
+        )
+    });
+    fleet.api.post(&format!("/queues/{first}/stop"), NONE).ok();
+    await_states(&fleet, &last, "failed: failed");
 }

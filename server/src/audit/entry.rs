@@ -128,14 +128,24 @@ fn names_secret(name: &str) -> bool {
         && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
-fn remove_secrets(value: &mut Value) {
+pub fn remove_secrets(value: &mut Value) {
     match value {
         Value::String(text) => remove_tokens(text),
         Value::Array(items) => items.iter_mut().for_each(remove_secrets),
         Value::Object(fields) => {
             for (name, value) in fields {
-                if (value.is_string() || value.is_number()) && names_secret(&name.to_lowercase()) {
-                    *value = REMOVED.into();
+                if names_secret(&name.to_lowercase()) {
+                    // A typed parameter has its values one level down.
+                    let is_plain = |value: &&mut Value| value.is_string() || value.is_number();
+                    let typed = value
+                        .as_object_mut()
+                        .into_iter()
+                        .flatten()
+                        .filter(|(key, _)| ["default", "choices"].contains(&key.as_str()));
+                    typed.for_each(|(_, inner)| {
+                        *inner = if inner.is_array() { json!([REMOVED]) } else { REMOVED.into() }
+                    });
+                    Some(&mut *value).filter(is_plain).into_iter().for_each(|value| *value = REMOVED.into());
                 }
                 remove_secrets(value);
             }

@@ -8,5 +8,5 @@ pub mod search;
 mod verify;
 
 pub use chain::{AuditLog, chain_for_ever};
-pub use entry::Entry;
+pub use entry::{Entry, remove_secrets};
 pub use verify::{public_key_pem, verify_database, verify_export};

@@ -1,6 +1,6 @@
 //! Crons in agent mode: which hosts should have each, sending them, and taking in what the hosts have fired.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use drover_link::{Link, LinkError};
@@ -121,7 +121,7 @@ impl Turn<'_> {
             verdicts(cron, Planner { hosts: self.hosts, directory: self.directory, rights: &rights });
         verdicts.keys().for_each(|host_id| _ = cron.hosts.entry((*host_id).clone()).or_default());
         let (is_active, is_on_agents) = (cron.record.is_active(), cron.record.spec.is_on_agents());
-        let (mut gained, mut lost) = (Vec::new(), Vec::new());
+        let (mut gained, mut lost, mut withheld) = (Vec::new(), Vec::new(), None);
         cron.hosts.retain(|host_id, standing| {
             let (verdict, before) = (verdicts.get(host_id), standing.clone());
             let user = verdict.and_then(|verdict| verdict.as_ref().ok()).filter(|_| is_active);
@@ -129,6 +129,8 @@ impl Turn<'_> {
             standing.user = user.cloned().flatten();
             standing.note = verdict.and_then(|verdict| verdict.clone().err());
             standing.is_overdue &= user.is_some();
+            withheld =
+                withheld.take().or(standing.note.clone().filter(|_| is_active && before.note.is_none()));
             let host = self.hosts.by_id.get(host_id).filter(|host| !host.record.revoked);
             let is_kept = host.is_some()
                 && (verdict.is_some()
@@ -153,6 +155,16 @@ impl Turn<'_> {
         {
             let details = json!({"cron_id": id, "name": cron.record.name(), "version": cron.record.version, "hosts": hosts});
             self.changes.entries.push(Caller::system().entry(action).details(details));
+        }
+        let run = CronRun {
+            scheduled_at: from,
+            state: RunState::Failed,
+            version: cron.record.version,
+            note: withheld,
+            ..CronRun::default()
+        };
+        if run.note.is_some() {
+            self.tell_of_cron(id, WebhookEvent::CronFailing, Some(&run));
         }
     }
 
@@ -216,7 +228,7 @@ impl Turn<'_> {
         let patience_ms = cron.timetable.lateness_ms
             + i64::from(cron.record.spec.splay_s.unwrap_or_default()) * 1000
             + REPORT_TIME_MS;
-        let busy: Vec<&String> = cron
+        let busy: HashSet<&String> = cron
             .open
             .values()
             .filter_map(|by| if let FiredBy::Host(id) = by { Some(id) } else { None })
@@ -258,9 +270,14 @@ impl Turn<'_> {
     /// Makes the whole set of each host whose crons have changed, or that has just connected.
     pub fn plan_cron_sets(&mut self) {
         for host_id in std::mem::take(&mut self.changes.hosts_to_assign) {
-            let Some(link) = self.hosts.by_id.get(&host_id).and_then(|host| host.link.as_ref()) else {
+            let Some(link) = self.hosts.by_id.get_mut(&host_id).and_then(|host| host.link.as_mut()) else {
                 continue;
             };
+            // One set is on its way at a time; changes meanwhile go together in the next.
+            link.assigning = Some(link.assigning.is_some());
+            if link.assigning == Some(true) {
+                continue;
+            }
             let (mut set, mut bytes) = (CronSet::default(), 0);
             for cron in self.crons.on_agents.iter().map(|id| &self.crons.by_id[id]) {
                 let Some(standing) = cron.hosts.get(&host_id) else { continue };
@@ -276,15 +293,21 @@ impl Turn<'_> {
                     );
                 }
             }
+            if bytes > MAX_SET_BYTES {
+                tracing::warn!(
+                    "the crons of the host {host_id} are over {MAX_SET_BYTES} bytes; it is not sent the newest"
+                );
+            }
             self.changes.cron_sets.push((host_id, link.link.clone(), set));
         }
     }
 
     pub fn take_held_crons(&mut self, host_id: &String, held: Option<HashMap<String, u32>>) {
-        let Some(held) = held else {
+        let link = self.hosts.by_id.get_mut(host_id).and_then(|host| host.link.as_mut());
+        if link.and_then(|link| link.assigning.take()) == Some(true) || held.is_none() {
             self.changes.hosts_to_assign.insert(host_id.clone());
-            return;
-        };
+        }
+        let Some(held) = held else { return };
         for id in &self.crons.on_agents {
             let standing = self.crons.by_id.get_mut(id).and_then(|cron| cron.hosts.get_mut(host_id));
             if let Some(standing) = standing.filter(|standing| standing.held_version != held.get(id).copied())

@@ -171,7 +171,6 @@ impl State {
         }
         for id in &changes.ended_queues {
             self.work.queues.remove(id);
-            self.work.watchers.remove(&**id);
             self.app.events.end(id, None);
         }
         self.app.metrics.open_jobs.set(self.work.jobs.len() as i64);

@@ -7,7 +7,7 @@ use drover_model::crons::{CronRun, Overlap, RunState};
 use drover_model::jobs::{ExecutionState, JobState};
 use drover_model::queues::QueueState;
 use drover_model::system::WebhookEvent;
-use drover_model::timetable::{Cursor, Verdict};
+use drover_model::timetable::{CORRECTION_MS, Cursor, Verdict};
 use drover_model::{Error, Result, Timestamp};
 use drover_schema::Slot;
 use drover_store::clearance::Clearance;
@@ -18,6 +18,7 @@ use serde_json::json;
 use super::state::Turn;
 use super::{CronEdit, QueueSubmission};
 use crate::audit::Entry;
+use crate::caller::Caller;
 use crate::crons::{Crons, note_run};
 use crate::plan::{Planner, describe_queue, seal_queue};
 use crate::{new_id, now, webhooks};
@@ -131,6 +132,15 @@ impl Turn<'_> {
         self.changes.standings.insert((id.clone(), String::new()));
         if let Some(cron) = self.crons.by_id.get(id).filter(|_| self.crons.on_agents.contains(id)) {
             self.changes.hosts_to_assign.extend(cron.hosts.keys().cloned());
+            // A host must hear of a handover before the scheduler's first run reaches it.
+            for host_id in cron.hosts.keys().filter(|_| record.handed_over_at == Some(now)) {
+                self.hosts
+                    .by_id
+                    .get_mut(host_id)
+                    .and_then(|host| host.link.as_mut())
+                    .into_iter()
+                    .for_each(|link| link.assigning = None);
+            }
         }
         if is_removal {
             let hosts = self.crons.remove(id).into_iter().flat_map(|cron| cron.hosts.into_keys());
@@ -138,7 +148,7 @@ impl Turn<'_> {
             return Ok(());
         }
         let own = &mut self.crons.put(record.clone())?.own;
-        own.handled = own.handled.max(reached);
+        own.handled = if own.handled.0 > now.0 + CORRECTION_MS { reached } else { own.handled.max(reached) };
         let reached = own.handled;
         self.crons.set_due(id, AT_ONCE);
         self.assign(id, reached);
@@ -153,6 +163,15 @@ impl Turn<'_> {
 
     pub fn fire_due_crons(&mut self) {
         let now = now();
+        if std::mem::replace(&mut self.work.wall_clock, now).0 > now.0 + CORRECTION_MS {
+            self.crons
+                .by_id
+                .keys()
+                .cloned()
+                .collect::<Vec<_>>()
+                .iter()
+                .for_each(|id| self.crons.set_due(id, AT_ONCE));
+        }
         for _ in 0..MAX_FIRED_PER_TURN {
             let Some((_, id)) = self.crons.first_due().filter(|(at, _)| *at <= now).cloned() else { return };
             self.crons.set_due(&id, None);
@@ -166,7 +185,27 @@ impl Turn<'_> {
     fn fire(&mut self, id: &String, now: Timestamp, is_last: bool) -> Timestamp {
         let cron = self.crons.by_id.get_mut(id).expect("it is known");
         let mut cursor = Cursor { handled: cron.own.handled, is_backlogged: cron.is_backlogged };
-        let mut verdicts = cron.timetable.take(&mut cursor, now, !cron.open.is_empty());
+        if cursor.follow_correction(now) {
+            let details = json!({"cron_id": id, "had_reached": cron.own.handled});
+            self.changes.entries.push(Caller::system().entry("cron.rewind").details(details));
+            cron.own.last_run = None;
+            self.changes.standings.insert((id.clone(), String::new()));
+        }
+        // What a host has fired by itself holds up that host alone.
+        let open: Vec<&String> =
+            cron.open.iter().filter(|(_, by)| !matches!(by, FiredBy::Host(_))).map(|(id, _)| id).collect();
+        let awaits_approval = open.iter().any(|id| {
+            self.work
+                .jobs
+                .get(id.as_str())
+                .is_some_and(|job| job.row.status.state == JobState::AwaitingApproval)
+                || self
+                    .work
+                    .queues
+                    .get(id.as_str())
+                    .is_some_and(|queue| queue.row.status.state == QueueState::AwaitingApproval)
+        });
+        let mut verdicts = cron.timetable.take(&mut cursor, now, !open.is_empty());
         if is_last {
             verdicts.extend(cron.timetable.close(&mut cursor, now));
         }
@@ -177,6 +216,9 @@ impl Turn<'_> {
             let firing =
                 Firing { cron_id: id.clone(), version: record.version, scheduled_at, by: FiredBy::Scheduler };
             let (state, note) = match verdict {
+                Verdict::Run | Verdict::Skipped if awaits_approval => {
+                    (RunState::Missed, Some("an earlier run awaits approval".into()))
+                }
                 Verdict::Run => match self.start_run(&record, firing.clone()) {
                     Ok(()) => continue,
                     Err(error) => {
@@ -260,7 +302,10 @@ impl Turn<'_> {
         let (record, status) = (job.row.record.clone(), &job.row.status);
         let Some(firing) = record.firing.as_ref().filter(|_| record.step.is_none()) else { return };
         let state = match status.state {
-            JobState::Succeeded => RunState::Succeeded,
+            // Also after a late result, which leaves the state of the job as it was.
+            state if state.is_final() && job.counts.outcome(false) == JobState::Succeeded => {
+                RunState::Succeeded
+            }
             JobState::Cancelled => RunState::Cancelled,
             JobState::Failed => RunState::Failed,
             _ => RunState::Running,
@@ -350,6 +395,10 @@ impl Turn<'_> {
         } else {
             cron.open.remove(&work_id);
         }
+        // It is in the history, but a host whose clock is so wrong must not set where the cron stands.
+        if run.scheduled_at.0 > now().0 + CORRECTION_MS {
+            return;
+        }
         let host_id = if let FiredBy::Host(id) = &firing.by { Some(id) } else { None };
         self.changes
             .standings
@@ -370,7 +419,7 @@ impl Turn<'_> {
             (WebhookEvent::CronFailing, standing.is_failing && !was_failing),
             (WebhookEvent::CronOverdue, standing.is_overdue && !was_overdue),
         ];
-        if cron.is_backlogged && cron.open.is_empty() {
+        if cron.is_backlogged && run.state != RunState::Running {
             self.crons.set_due(id, AT_ONCE);
         }
         for (event, _) in news.into_iter().filter(|(_, is_news)| *is_news) {

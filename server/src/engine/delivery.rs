@@ -313,6 +313,7 @@ impl Turn<'_> {
         }
         if row.status.state.is_final() {
             self.take_attempt(&key.0);
+            self.note_cron_job(&key.0);
         }
     }
 

@@ -97,6 +97,16 @@ impl Turn<'_> {
         }
     }
 
+    /// Skips all that has not been sent.
+    pub fn stop_job(&mut self, id: &Arc<str>) {
+        let job = self.job(id);
+        (job.is_stopped, job.row.status.note) =
+            (true, Some("stopped: more hosts failed than `max_failures` allows".into()));
+        let total = job.executions.len() as u32;
+        self.set_state(id, JobState::Running);
+        (0..total).for_each(|position| self.tend(&(id.clone(), position)));
+    }
+
     fn pause(&mut self, id: &Arc<str>, note: String) {
         self.job(id).row.status.note = Some(note);
         self.set_state(id, JobState::Paused);
@@ -144,12 +154,7 @@ impl Turn<'_> {
             return;
         }
         match job.rollout.next(&job.counts, status.released, status.accepted_lost) {
-            Step::Stop => {
-                (job.is_stopped, job.row.status.note) =
-                    (true, Some("stopped: more hosts failed than `max_failures` allows".into()));
-                self.set_state(id, JobState::Running);
-                (0..total).for_each(|position| self.tend(&(id.clone(), position)));
-            }
+            Step::Stop => self.stop_job(id),
             Step::Pause if status.state == JobState::Running => {
                 let lost = job.executions.iter().filter(|execution| execution.state == ExecutionState::Lost);
                 let note = format!(

@@ -10,8 +10,11 @@ use drover_store::executions::{ExecutionFilter, ExecutionRow};
 use drover_store::queues::QueueRow;
 
 use super::assignments::ticket;
-use super::open_queue::{other_key, others};
+use super::open_queue::{other_key, others, states_of};
 use super::state::{OpenJob, State, damaged};
+
+/// Past this on one host, a run joins the history only with its result.
+const MAX_ADOPTED_OPEN: usize = 4096;
 
 impl State {
     /// Brings an ended job back for this turn, if a late result is about to replace a `lost` in it.
@@ -39,17 +42,20 @@ impl State {
     /// Notes how the steps that a queue waits for came out, where their own queues have ended.
     pub async fn look_up_others(&mut self, queue: &mut QueueRow) -> Result<()> {
         let spec = queue.spec.clone();
-        let ended: Vec<_> =
-            others(&spec).filter(|other| !self.work.queues.contains_key(&*other.queue)).collect();
-        for other in ended {
+        for (id, wanted) in others(&spec)
+            .into_iter()
+            .filter(|(id, _)| !self.work.queues.contains_key(*id))
+            .collect::<Vec<_>>()
+        {
             let mut reader = self.app.store.read().await?;
-            let mut has_succeeded = false;
-            if let Some(theirs) = reader.queue(&other.queue).await?
-                && let Some(at) = theirs.spec.steps().iter().position(|step| step.id == other.step)
-            {
-                has_succeeded = reader.steps(&theirs).await?[at].state == StepState::Succeeded;
+            queue.status.others.extend(wanted.iter().map(|other| (other_key(other), false)));
+            if let Some(theirs) = reader.queue(id).await? {
+                let states = states_of(&theirs, &reader.steps(&theirs).await?, wanted);
+                queue
+                    .status
+                    .others
+                    .extend(states.into_iter().map(|(key, state)| (key, state == StepState::Succeeded)));
             }
-            queue.status.others.insert(other_key(other), has_succeeded);
         }
         Ok(())
     }
@@ -71,6 +77,11 @@ impl State {
             || !(0..1 << 47).contains(&slot.scheduled_ms)
         {
             tracing::warn!("the host {host_id} reported a run of a cron that it was not given");
+            return Ok(());
+        }
+        if result.is_none()
+            && self.work.by_host.get(host_id).is_some_and(|work| work.open.len() >= MAX_ADOPTED_OPEN)
+        {
             return Ok(());
         }
         let mut reader = self.app.store.read().await?;

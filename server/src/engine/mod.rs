@@ -31,7 +31,7 @@ use drover_store::queues::{QueueRow, StepStatus};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-pub use self::open_queue::reopen_steps;
+pub use self::open_queue::{others, reopen_steps};
 use self::state::State;
 use crate::app::App;
 use crate::audit::Entry;

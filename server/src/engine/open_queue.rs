@@ -1,6 +1,6 @@
 //! A queue that has not ended, as the engine holds it.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use drover_model::batch::Rollout;
 use drover_model::graph::{Progress, variable_name};
@@ -29,10 +29,33 @@ pub struct OpenQueue {
     pub retries: BTreeSet<(i64, usize)>,
     /// Due, but waiting for another queue.
     pub parked: Vec<usize>,
+    pub has_news_of_others: bool,
+    /// The approval rules that hold over all of it without its having their approval, and as of when.
+    pub unmet_rules: Option<((i64, u64), Vec<String>)>,
 }
 
-pub fn others(spec: &QueueSpec) -> impl Iterator<Item = &OtherStep> {
-    spec.steps().iter().flat_map(|step| step.waits_for.iter().flatten())
+/// The steps of other queues that it waits for, by queue.
+pub fn others(spec: &QueueSpec) -> BTreeMap<&str, Vec<&OtherStep>> {
+    let mut others: BTreeMap<&str, Vec<&OtherStep>> = BTreeMap::new();
+    spec.steps()
+        .iter()
+        .flat_map(|step| step.waits_for.iter().flatten())
+        .for_each(|other| others.entry(&other.queue).or_default().push(other));
+    others
+}
+
+/// How each of these steps of the queue stands, by its key.
+pub fn states_of(
+    queue: &QueueRow,
+    steps: &[StepStatus],
+    wanted: Vec<&OtherStep>,
+) -> Vec<(String, StepState)> {
+    let states: HashMap<&String, StepState> =
+        queue.spec.steps().iter().zip(steps).map(|(spec, step)| (&spec.id, step.state)).collect();
+    wanted
+        .into_iter()
+        .map(|other| (other_key(other), states.get(&other.step).copied().unwrap_or(StepState::Failed)))
+        .collect()
 }
 
 pub fn other_key(other: &OtherStep) -> String {
@@ -43,37 +66,57 @@ pub fn lost_hosts(step: &StepStatus) -> impl Iterator<Item = &String> {
     step.results.values().filter(|result| result.state == ExecutionState::Lost).map(|result| &result.host)
 }
 
+pub fn require_verdict<'a>(lost: impl Iterator<Item = &'a String>, verdict: Option<LostAs>) -> Result<()> {
+    let lost = names::some_of(lost, 5);
+    if verdict.is_some() || lost.is_empty() {
+        return Ok(());
+    }
+    Err(Error::conflict(format!(
+        "it is not known what happened on {lost}; find out, and set `lost` (--lost) to succeeded, failed or retry"
+    )))
+}
+
+pub fn settled(verdict: Option<LostAs>) -> ExecutionState {
+    if verdict == Some(LostAs::Succeeded) { ExecutionState::Succeeded } else { ExecutionState::Failed }
+}
+
 /// Takes a person's word for what happened on the lost hosts, and refuses to go on without it.
 pub fn settle_lost(steps: &mut [StepStatus], verdict: Option<LostAs>) -> Result<()> {
-    let lost = names::some_of(steps.iter().flat_map(lost_hosts), 5);
-    if verdict.is_none() && !lost.is_empty() {
-        return Err(Error::conflict(format!(
-            "it is not known what happened on {lost}; find out, and set `lost` (--lost) to succeeded, failed or retry"
-        )));
-    }
+    require_verdict(steps.iter().flat_map(lost_hosts), verdict)?;
     let results = steps.iter_mut().flat_map(|step| step.results.values_mut());
-    for result in results.filter(|result| result.state == ExecutionState::Lost) {
-        result.state = if verdict == Some(LostAs::Succeeded) {
-            ExecutionState::Succeeded
-        } else {
-            ExecutionState::Failed
-        };
-    }
+    results
+        .filter(|result| result.state == ExecutionState::Lost)
+        .for_each(|result| result.state = settled(verdict));
     Ok(())
 }
 
-/// Makes pending again what did not succeed in an ended queue. A step keeps the hosts on which it did.
+/// Makes pending again each step of an ended queue that failed or was kept from running, and all that comes
+/// after such a step. The step itself keeps the hosts on which it succeeded and was not rolled back.
 pub fn reopen_steps(spec: &QueueSpec, steps: &mut [StepStatus], lost: Option<LostAs>) -> Result<()> {
     settle_lost(steps, lost)?;
+    let graph = spec.check()?;
+    let is_rollback = |at: &usize| spec.steps()[*at].when == Some(When::Failure);
     for lane in steps.chunks_mut(spec.steps().len()) {
-        let has = |state| lane.iter().any(|step| step.state == state);
-        if has(StepState::Succeeded) && !has(StepState::Failed) && !has(StepState::Cancelled) {
-            continue;
+        for (undo, source) in
+            (0..lane.len()).filter(is_rollback).filter_map(|undo| Some((undo, graph.hosts_from[undo]?)))
+        {
+            let undone: Vec<String> = lane[undo]
+                .results
+                .iter()
+                .filter(|(_, result)| result.has_run)
+                .map(|(id, _)| id.clone())
+                .collect();
+            if lane[source].state != StepState::Succeeded {
+                undone.iter().for_each(|id| {
+                    _ = lane[source].results.get_mut(id).map(|result| result.state = ExecutionState::Failed)
+                });
+            }
         }
-        for (step, spec) in lane.iter_mut().zip(spec.steps()) {
-            // What answers a failure must answer the next one too.
-            let is_anew = spec.when == Some(When::Failure);
-            if step.state != StepState::Succeeded || is_anew {
+        for at in graph.order.iter().copied() {
+            let is_anew = graph.needs[at].iter().any(|need| lane[*need].state == StepState::Pending);
+            let step = &mut lane[at];
+            if is_anew || step.is_held_back || matches!(step.state, StepState::Failed | StepState::Cancelled)
+            {
                 let results = if is_anew { BTreeMap::new() } else { std::mem::take(&mut step.results) };
                 *step = StepStatus {
                     job_ids: std::mem::take(&mut step.job_ids),
@@ -104,6 +147,8 @@ impl OpenQueue {
             ready: VecDeque::new(),
             retries: in_state(StepState::Retrying).map(|(slot, step)| (step.retry_at_ms, slot)).collect(),
             parked: Vec::new(),
+            has_news_of_others: false,
+            unmet_rules: None,
             row,
             steps,
             progress,
@@ -189,7 +234,7 @@ fn outcome(step: &StepStatus, host_id: &str) -> impl Iterator<Item = (&'static s
         ("JOB_ID", step.job_ids.last().cloned()),
         ("HOSTS", is_listable.then(|| hosts(|_| true)).flatten()),
         (
-            "FAILED_HOSTS",
+            "FAILURES",
             is_listable.then(|| hosts(|result| result.state != ExecutionState::Succeeded)).flatten(),
         ),
         ("EXIT_CODE", own.and_then(|own| own.exit_code).map(|code| code.to_string())),

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use drover_model::batch::Step;
-use drover_model::jobs::JobState;
+use drover_model::jobs::{ExecutionState, JobState};
 use drover_model::queues::{LostAs, QueueState, StepState};
 use drover_model::system::{Event, EventKind, WebhookEvent};
 use drover_model::{Error, Result};
 use drover_store::crons::FiredBy;
 use serde_json::json;
 
-use super::open_queue::{OpenQueue, other_key, others, settle_lost};
+use super::open_queue::{OpenQueue, others, require_verdict, settle_lost, states_of};
 use super::state::Turn;
 use super::{QueueControl, QueueSubmission};
 use crate::audit::Entry;
@@ -69,21 +69,14 @@ impl Turn<'_> {
     /// Notes the steps of other open queues that have ended, and asks to hear of the rest.
     pub fn watch_others(&mut self, id: &Arc<str>) {
         let spec = self.queue(id).row.spec.clone();
-        for other in others(&spec) {
-            let Some(theirs) = self.work.queues.get(&*other.queue) else { continue };
-            let at = theirs.row.spec.steps().iter().position(|step| step.id == other.step);
-            match at.map_or(StepState::Failed, |at| theirs.steps[at].state) {
-                state if !state.is_final() => {
-                    _ = self.work.watchers.entry(other.queue.clone()).or_default().insert(id.clone())
-                }
-                state => {
-                    self.queue(id).row.status.others.insert(other_key(other), state == StepState::Succeeded);
-                    self.changes.queues.insert(id.clone());
+        for (queue_id, wanted) in others(&spec) {
+            let Some(theirs) = self.work.queues.get(queue_id) else { continue };
+            for (key, state) in states_of(&theirs.row, &theirs.steps, wanted) {
+                match state.is_final() {
+                    true => self.note_other(id, key, state),
+                    false => _ = self.work.watchers.entry(key).or_default().insert(id.clone()),
                 }
             }
-        }
-        for slot in std::mem::take(&mut self.queue(id).parked) {
-            self.admit_step(id, slot);
         }
         self.changes.queues_to_advance.insert(id.clone());
     }
@@ -130,7 +123,9 @@ impl Turn<'_> {
             !queue.steps[*slot].state.is_final() && queue.steps[*slot].state != StepState::Running
         };
         for slot in (0..queue.steps.len()).filter(is_idle).collect::<Vec<_>>() {
-            self.set_step(id, slot, StepState::Cancelled, None);
+            let step = &self.queue(id).steps[slot];
+            let note = step.note.clone().filter(|_| step.state == StepState::Lost);
+            self.set_step(id, slot, StepState::Cancelled, note);
         }
         for (job_id, _) in self.running_jobs(id) {
             self.cancel(&job_id, format!("its queue was stopped by {actor}"));
@@ -151,6 +146,17 @@ impl Turn<'_> {
     }
 
     fn resume_queue(&mut self, id: &Arc<str>, lost: Option<LostAs>) -> Result<()> {
+        let paused: Vec<_> = self
+            .running_jobs(id)
+            .into_iter()
+            .filter(|(_, state)| *state == JobState::Paused)
+            .map(|(id, _)| id)
+            .collect();
+        let executions = paused.iter().flat_map(|job_id| &self.work.jobs[job_id].executions);
+        require_verdict(
+            executions.filter(|one| one.state == ExecutionState::Lost).map(|one| &one.host),
+            lost,
+        )?;
         let queue = self.queue(id);
         settle_lost(&mut queue.steps, lost)?;
         queue.row.status.note = None;
@@ -163,8 +169,25 @@ impl Turn<'_> {
                 _ => self.judge_step(id, slot, false),
             }
         }
-        for (job_id, _) in self.running_jobs(id).iter().filter(|(_, state)| *state == JobState::Paused) {
-            self.resume(job_id);
+        for job_id in &paused {
+            let job = &self.work.jobs[job_id];
+            let step = &mut self.work.queues.get_mut(id).expect("open").steps
+                [job.row.record.step.as_ref().expect("a step").slot];
+            for (execution, verdict) in job
+                .executions
+                .iter()
+                .filter(|one| one.state == ExecutionState::Lost)
+                .zip(lost.into_iter().cycle())
+            {
+                step.verdicts.entry(execution.host_id.clone()).or_insert(verdict);
+            }
+            self.changes.steps.insert((id.clone(), job.row.record.step.as_ref().expect("a step").slot));
+            // A host that is to be tried again has not succeeded yet, so the rollout must not pass it.
+            match lost.is_some_and(|lost| lost != LostAs::Succeeded) && job.rollout.is_over_limit(&job.counts)
+            {
+                true => self.stop_job(job_id),
+                false => self.resume(job_id),
+            }
         }
         self.set_queue_state(id, QueueState::Running);
         Ok(())
@@ -206,6 +229,9 @@ impl Turn<'_> {
             Step::Release(end) => self.release_lanes(id, end),
             Step::Stop => self.skip_other_lanes(id),
             Step::Wait | Step::Pause => {}
+        }
+        if std::mem::take(&mut self.queue(id).has_news_of_others) {
+            std::mem::take(&mut self.queue(id).parked).into_iter().for_each(|slot| self.admit_step(id, slot));
         }
         while let Some((slot, is_to_run)) = self.queue(id).progress.next_due() {
             if is_to_run {
@@ -255,7 +281,10 @@ impl Turn<'_> {
             queue.row.status.note = Some("stopped: more hosts failed than `max_failures` allows".into());
             self.changes.queues.insert(id.clone());
         }
-        pending.into_iter().for_each(|slot| self.set_step(id, slot, StepState::Skipped, None));
+        for slot in pending {
+            self.queue(id).steps[slot].is_held_back = true;
+            self.set_step(id, slot, StepState::Skipped, None);
+        }
     }
 
     fn end_queue(&mut self, id: &Arc<str>) {

@@ -79,12 +79,14 @@ pub struct Work {
     pub jobs: HashMap<Arc<str>, OpenJob>,
     pub by_host: HashMap<String, HostWork>,
     pub queues: HashMap<Arc<str>, OpenQueue>,
-    /// By queue: the queues that wait for one of its steps.
+    /// By `QUEUE/STEP`: the queues that wait for it.
     pub watchers: HashMap<String, BTreeSet<Arc<str>>>,
     /// The access under which crons were last assigned to hosts.
     pub access_digest: String,
     /// On the ready clock.
     pub loaded_ms: i64,
+    /// When crons were last looked at.
+    pub wall_clock: drover_model::Timestamp,
     pub params_bytes: usize,
     /// Hosts whose journal has advanced. Stored with the next sweep rather than with each result.
     pub stale_contacts: HashSet<String>,

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use drover_model::jobs::{ExecutionState, JobSpec};
-use drover_model::queues::{StepState, StepTarget};
+use drover_model::queues::{LostAs, StepState, StepTarget};
+use drover_model::rights::Rule;
 use drover_model::system::{Event, EventKind, WebhookEvent};
-use drover_model::{Error, Result, names};
+use drover_model::{Error, ErrorKind, Result, names};
 use drover_store::jobs::{JobRecord, StepLink};
 use drover_store::queues::HostResult;
 
-use super::open_queue::{MAX_VARIABLE_BYTES, OpenQueue, lost_hosts, other_key};
+use super::open_queue::{MAX_VARIABLE_BYTES, OpenQueue, lost_hosts, other_key, settled};
 use super::state::{OpenJob, Turn};
 use crate::audit::Entry;
 use crate::fleet::{Host, Hosts};
@@ -46,11 +47,21 @@ impl Turn<'_> {
             Event { kind: EventKind::Step, step, host, state: Some(state.to_string()), ..Event::default() },
         );
         self.changes.steps.insert((id.clone(), slot));
-        if state.is_final() {
-            for watcher in self.work.watchers.remove(&**id).unwrap_or_default() {
-                self.open_queue_id(&watcher).inspect(|watcher| self.watch_others(watcher));
+        if state.is_final() && !self.work.watchers.is_empty() {
+            let key = format!("{id}/{}", self.queue(id).spec(slot).id);
+            for watcher in self.work.watchers.remove(&key).unwrap_or_default() {
+                self.open_queue_id(&watcher).inspect(|watcher| self.note_other(watcher, key.clone(), state));
             }
         }
+    }
+
+    /// Its parked steps are looked at when it is next advanced, so a long chain of queues needs no deep stack.
+    pub fn note_other(&mut self, id: &Arc<str>, key: String, state: StepState) {
+        let queue = self.queue(id);
+        queue.row.status.others.insert(key, state == StepState::Succeeded);
+        queue.has_news_of_others = true;
+        self.changes.queues.insert(id.clone());
+        self.changes.queues_to_advance.insert(id.clone());
     }
 
     /// For a step whose needs allow it to run.
@@ -123,6 +134,7 @@ impl Turn<'_> {
                 StepState::Skipped,
                 Some("the step that it targets has no such hosts".into()),
             ),
+            Err(error) if error.kind == ErrorKind::TooMany => self.retry_step(id, slot, 1),
             Err(error) => {
                 let queue = &self.work.queues[id];
                 let details =
@@ -154,21 +166,36 @@ impl Turn<'_> {
         };
         let mut plan = planner.job_on(spec, link.granted_as.as_deref(), &hosts)?;
         let clearance = &mut queue.row.status.clearance;
-        if !clearance.includes(&plan.clearance) {
-            let mut wider = (**clearance).clone();
-            wider.extend(
-                &plan.spec.module,
-                plan.spec.run_as.as_deref(),
-                hosts.iter().map(|host| &host.record.id),
-            );
-            if let Some(rule) = planner.rules_over(&wider).first() {
-                return Err(Error::forbidden(format!(
-                    "the target has grown, and the approval rule `{}` covers it",
-                    rule.rule.name
-                )));
+        let mut wider = (!clearance.includes(&plan.clearance)).then(|| (**clearance).clone());
+        wider.iter_mut().for_each(|wider| wider.merge(&plan.clearance));
+        let as_of = (self.directory.version, self.hosts.generation);
+        let unmet = match queue.unmet_rules.take().filter(|(known, _)| *known == as_of && wider.is_none()) {
+            Some((_, unmet)) => unmet,
+            // No approval answers for what it did not show.
+            None => {
+                let rules = planner
+                    .rules_over(wider.as_ref().unwrap_or(clearance))
+                    .into_iter()
+                    .map(|rule| rule.rule.name.clone());
+                rules.filter(|name| wider.is_some() || !clearance.approved_rules().contains(name)).collect()
             }
-            *clearance = wider.into();
-            self.changes.queues.insert(id.clone());
+        };
+        let covers_step = |rule: &&Rule| {
+            unmet.contains(&rule.rule.name)
+                && hosts.iter().any(|host| rule.covers(&plan.spec.module, host.candidate()))
+        };
+        if let Some(Rule { rule, .. }) = self.directory.rules.iter().find(covers_step) {
+            return Err(Error::forbidden(format!(
+                "the approval rule `{}` has come to cover this; resume the queue to ask for approval",
+                rule.name
+            )));
+        }
+        match wider {
+            Some(wider) => {
+                *clearance = wider.into();
+                self.changes.queues.insert(id.clone());
+            }
+            None => queue.unmet_rules = Some((as_of, unmet)),
         }
         // A rule that this does not name stops each execution as it is sent.
         plan.clearance.approval = clearance.approval.clone();
@@ -202,27 +229,45 @@ impl Turn<'_> {
         {
             return;
         }
+        let (verdicts, mut is_retry_asked) = (std::mem::take(&mut step.verdicts), false);
         for execution in &job.executions {
-            let has_run_before = step.results.get(&execution.host_id).is_some_and(|result| result.has_run);
-            let result = HostResult {
-                host: execution.host.clone(),
-                state: execution.state,
-                has_run: has_run_before
-                    || execution.status.started_at.is_some()
-                    || execution.state == ExecutionState::Lost,
-                exit_code: execution.status.exit_code,
-                stdout: execution.status.excerpt.clone(),
-            };
+            let mut result = HostResult::of(execution);
+            result.has_run |= step.results.get(&execution.host_id).is_some_and(|earlier| earlier.has_run);
+            if let Some(verdict) =
+                verdicts.get(&execution.host_id).filter(|_| result.state == ExecutionState::Lost)
+            {
+                (result.state, is_retry_asked) =
+                    (settled(Some(*verdict)), is_retry_asked || *verdict == LostAs::Retry);
+            }
             step.results.insert(execution.host_id.clone(), result);
         }
-        self.judge_step(&id, slot, !job.row.status.is_cancelled);
+        let (is_cancelled, was_lost, is_lost) =
+            (job.row.status.is_cancelled, step.state == StepState::Lost, lost_hosts(step).next().is_some());
+        if is_retry_asked && !is_cancelled && !is_lost {
+            return self.retry_step(&id, slot, 0);
+        }
+        self.judge_step(&id, slot, !is_cancelled && verdicts.is_empty());
+        let queue = self.queue(&id);
+        if was_lost && queue.steps.iter().all(|step| step.state != StepState::Lost) {
+            queue.row.status.note = Some("paused for a result that has since arrived".into());
+            self.changes.queues.insert(id);
+        }
     }
 
     pub fn judge_step(&mut self, id: &Arc<str>, slot: usize, may_retry: bool) {
         let queue = self.queue(id);
         let (step, spec) = (&queue.steps[slot], queue.spec(slot));
-        let unsuccessful = step.results.values().filter(|result| result.state != ExecutionState::Succeeded);
-        let failed = names::some_of(unsuccessful.map(|result| &result.host), 5);
+        let mut unsuccessful: Vec<_> =
+            step.results.values().filter(|result| result.state != ExecutionState::Succeeded).collect();
+        if unsuccessful.iter().any(|result| result.state != ExecutionState::Skipped) {
+            unsuccessful.retain(|result| result.state != ExecutionState::Skipped);
+        }
+        let cause = unsuccessful
+            .first()
+            .and_then(|result| result.error.as_ref())
+            .map(|error| format!(": {error}"))
+            .unwrap_or_default();
+        let failed = names::some_of(unsuccessful.iter().map(|result| &result.host), 5);
         let lost = names::some_of(lost_hosts(step), 5);
         if failed.is_empty() {
             self.set_step(id, slot, StepState::Succeeded, None);
@@ -240,7 +285,12 @@ impl Turn<'_> {
             queue.steps[slot].retries += 1;
             self.retry_step(id, slot, pause_s);
         } else {
-            self.set_step(id, slot, StepState::Failed, Some(format!("it did not succeed on {failed}")));
+            self.set_step(
+                id,
+                slot,
+                StepState::Failed,
+                Some(format!("it did not succeed on {failed}{cause}")),
+            );
         }
     }
 

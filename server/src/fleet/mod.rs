@@ -27,6 +27,8 @@ pub struct Host {
 
 pub struct HostLink {
     pub link: Link,
+    /// Whether a set of crons is on its way, and whether another must follow it.
+    pub assigning: Option<bool>,
     heard_at: Instant,
     clock_ms: i64,
     skew_ms: i64,
@@ -36,6 +38,7 @@ impl HostLink {
     pub fn new(link: Link, heartbeat: &Heartbeat) -> Self {
         Self {
             link,
+            assigning: None,
             heard_at: Instant::now(),
             clock_ms: heartbeat.clock_ms,
             skew_ms: heartbeat.wall_ms.saturating_sub(crate::now().0),
@@ -51,8 +54,8 @@ impl HostLink {
         // A heartbeat that queued behind a large result must not set the estimate back; drift may.
         const DRIFT_MS: i64 = 100;
         let at_least = self.agent_clock_ms().saturating_sub(DRIFT_MS);
-        *self = Self::new(self.link.clone(), heartbeat);
-        self.clock_ms = self.clock_ms.max(at_least);
+        let Self { heard_at, clock_ms, skew_ms, .. } = Self::new(self.link.clone(), heartbeat);
+        (self.heard_at, self.clock_ms, self.skew_ms) = (heard_at, clock_ms.max(at_least), skew_ms);
     }
 }
 
@@ -134,6 +137,8 @@ pub struct Hosts {
     /// The hosts whose records, and those whose facts, are new to the engine.
     pub changed: HashSet<String>,
     pub with_new_facts: HashSet<String>,
+    /// Rises with each change of a record.
+    pub generation: u64,
 }
 
 impl Hosts {
@@ -141,6 +146,7 @@ impl Hosts {
     pub fn put(&mut self, record: HostRecord, contact: Contact) -> &Host {
         let (id, name) = (record.id.clone(), record.name.to_lowercase());
         self.changed.insert(id.clone());
+        self.generation += 1;
         self.ids_by_key.insert(record.public_key.clone(), id.clone());
         if record.removed_at.is_none() {
             self.ids_by_name.insert(name, id.clone());

@@ -183,14 +183,15 @@ struct Importing<'a> {
 impl Importing<'_> {
     async fn line(&self, line: Line, mut hosts: BTreeSet<String>) -> Result<Outcome> {
         let (Self { app, caller, .. }, input) = (self, &self.operation.input);
-        let key = app.keys.digest(&json!(line));
+        let key =
+            app.keys.digest(&json!(Line { user: line.user.clone().or(Some("root".into())), ..line.clone() }));
         let (mut covering, earlier) = (Vec::new(), self.earlier.get(&key).map_or(&[][..], Vec::as_slice));
         for record in earlier {
             cron_views::with(app, caller, &record.id, |planner, cron| {
                 let covered = hosts.extract_if(.., |name| {
                     planner.hosts.named(name).is_some_and(|host| cron_views::is_on(cron, host))
                 });
-                covering.extend((covered.count() > 0).then(|| cron_views::describe(cron)));
+                covering.extend((covered.count() > 0).then(|| cron_views::describe(planner, caller, cron)));
                 Ok(())
             })?;
         }

@@ -13,7 +13,7 @@ use drover_model::target::Target;
 use drover_model::timetable::splay_delay_ms;
 use drover_model::{Error, Page, Result, Timestamp, names, page_size};
 use drover_store::clearance::Clearance;
-use drover_store::crons::CronRecord;
+use drover_store::crons::{CronRecord, Standing};
 
 use crate::app::App;
 use crate::caller::Caller;
@@ -21,6 +21,8 @@ use crate::crons::LiveCron;
 use crate::fleet::Host;
 use crate::now;
 use crate::plan::Planner;
+
+const STALLED_S: u32 = 900;
 
 /// What it was made for, and the hosts that it has come to since.
 pub fn reach(cron: &LiveCron) -> Clearance {
@@ -31,9 +33,11 @@ pub fn reach(cron: &LiveCron) -> Clearance {
     clearance
 }
 
+/// Its owner must be able to stop it, whatever rights they have left.
 pub fn is_visible(planner: Planner, caller: &Caller, cron: &LiveCron) -> bool {
     planner.rights.has_everywhere(Permission::View)
-        || planner.reads(&reach(cron), caller.is_user(&cron.record.owner.user_id))
+        || caller.is_whole(&cron.record.owner)
+        || planner.reads(&reach(cron))
 }
 
 pub fn is_on(cron: &LiveCron, host: &Host) -> bool {
@@ -72,13 +76,15 @@ fn state(record: &CronRecord) -> CronState {
 
 /// Whether it is failing, and whether it is overdue.
 fn troubles(cron: &LiveCron) -> (bool, bool) {
+    // Its slots have been used up by a clock that was ahead.
+    let is_stalled = |standing: &Standing| standing.handled > now().plus_seconds(STALLED_S);
+    let is_active = cron.record.is_active();
     if cron.record.spec.is_on_agents() {
-        return (
-            cron.assigned().any(|standing| standing.is_failing),
-            cron.assigned().any(|standing| standing.is_overdue),
-        );
+        let is_withheld = is_active && cron.hosts.values().any(|standing| standing.note.is_some());
+        let is_overdue = cron.assigned().any(|standing| standing.is_overdue || is_stalled(standing));
+        return (is_withheld || cron.assigned().any(|standing| standing.is_failing), is_overdue);
     }
-    (cron.own.is_failing, cron.own.is_overdue && cron.record.is_active())
+    (cron.own.is_failing, is_active && (cron.own.is_overdue || is_stalled(&cron.own)))
 }
 
 fn next_slot(cron: &LiveCron, delay_ms: i64) -> Option<Timestamp> {
@@ -87,7 +93,10 @@ fn next_slot(cron: &LiveCron, delay_ms: i64) -> Option<Timestamp> {
     cron.timetable.schedule.after(reached).filter(|_| cron.record.is_active())
 }
 
-pub fn describe(cron: &LiveCron) -> Cron {
+pub fn describe(planner: Planner, caller: &Caller, cron: &LiveCron) -> Cron {
+    let is_shown = |run: &CronRun| {
+        run.host.as_ref().is_none_or(|name| planner.hosts.visible(planner.rights, name).is_ok())
+    };
     let (record, spec, (failing, overdue)) = (&cron.record, cron.record.spec.clone(), troubles(cron));
     let current = cron.assigned().filter(|standing| standing.held_version == Some(record.version));
     Cron {
@@ -100,8 +109,8 @@ pub fn describe(cron: &LiveCron) -> Cron {
         rule: spec.rule,
         zone: spec.zone.unwrap_or(UTC.into()),
         mode: spec.mode.unwrap_or_default(),
-        job: spec.job,
-        queue: spec.queue,
+        job: caller.shown(spec.job),
+        queue: caller.shown(spec.queue),
         overlap: spec.overlap.unwrap_or_default(),
         lateness_s: spec.lateness_s.unwrap_or(DEFAULT_LATENESS_S),
         catch_up: spec.catch_up.unwrap_or_default(),
@@ -112,8 +121,9 @@ pub fn describe(cron: &LiveCron) -> Cron {
         hosts_approved: None,
         created_at: record.created_at,
         updated_at: record.updated_at,
-        next_at: next_slot(cron, 0),
-        last_run: cron.own.last_run.clone(),
+        next_at: next_slot(cron, 0)
+            .filter(|_| cron.is_fired_by_scheduler() || cron.assigned().next().is_some()),
+        last_run: cron.own.last_run.clone().filter(is_shown),
         failing,
         overdue,
     }
@@ -126,7 +136,7 @@ pub fn show(app: &App, caller: &Caller, id: &str) -> Result<Cron> {
             .approval
             .as_ref()
             .map(|_| crate::plan::host_names(planner.hosts, clearance).into_iter().collect());
-        Ok(Cron { hosts_approved, ..describe(cron) })
+        Ok(Cron { hosts_approved, ..describe(planner, caller, cron) })
     })
 }
 
@@ -156,7 +166,9 @@ pub async fn list(app: App, caller: Caller, wanted: ListCrons) -> Result<Page<Cr
                     && hosts.as_ref().is_none_or(|hosts| is_among(cron, hosts))
                     && is_visible(planner, &caller, cron)
             });
-        Ok(Page::cut(found.map(describe), size, |cron| cron.name.to_lowercase()))
+        Ok(Page::cut(found.map(|cron| describe(planner, &caller, cron)), size, |cron| {
+            cron.name.to_lowercase()
+        }))
     })
 }
 

@@ -151,7 +151,7 @@ pub async fn remove(app: App, caller: Caller, operation: RemoveCron) -> Result<C
             .filter(|host| !cron_views::is_on(cron, host))
             .map(|host| &host.record.name);
         match names::some_of(others, 5) {
-            others if others.is_empty() => Ok(cron_views::describe(cron)),
+            others if others.is_empty() => Ok(cron_views::describe(planner, &caller, cron)),
             others => Err(Error::conflict(format!("the cron does not target {others}; it was not removed"))),
         }
     })?;

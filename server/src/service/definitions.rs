@@ -143,7 +143,7 @@ pub async fn get(
     GetQueueDefinition { name, version }: GetQueueDefinition,
 ) -> Result<QueueDefinition> {
     require_sight(&caller)?;
-    find(&app, &caller, &name, version).await.map(Arc::unwrap_or_clone)
+    find(&app, &caller, &name, version).await.map(|found| caller.shown(Arc::unwrap_or_clone(found)))
 }
 
 pub async fn remove(app: App, caller: Caller, operation: RemoveQueueDefinition) -> Result<QueueDefinition> {

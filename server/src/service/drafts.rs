@@ -95,7 +95,7 @@ pub async fn view(app: &App, caller: &Caller, id: &str) -> Result<Queue> {
         ..QueueRecord::default()
     };
     let queue = QueueRow { record: record.into(), spec: spec.into(), ..QueueRow::default() };
-    let described = queue_views::describe(app, &queue, vec![Default::default(); queue.slots()]);
+    let described = queue_views::describe(app, caller, &queue, vec![Default::default(); queue.slots()]);
     Ok(Queue { state: QueueState::Draft, owner: caller.name.clone(), hosts: None, ..described })
 }
 

@@ -147,7 +147,7 @@ async fn summarise(app: &App, caller: &Caller, reader: &mut Reader, rows: &[JobR
                 (job.summary, job.params) = (String::new(), None);
             }
         }
-        jobs.push(job);
+        jobs.push(Job { params: caller.shown(job.params), ..job });
     }
     Ok(jobs)
 }

@@ -11,10 +11,10 @@ use crate::app::App;
 use crate::caller::Caller;
 use crate::plan::host_names;
 
+/// Its owner has seen all of it, and must be able to stop it whatever rights they have left.
 pub fn is_visible(app: &App, caller: &Caller, queue: &QueueRow) -> bool {
-    app.plan(&caller.rights, |planner| {
-        planner.reads(&queue.status.clearance, caller.is_user(&queue.status.owner.user_id))
-    })
+    caller.is_whole(&queue.status.owner)
+        || app.plan(&caller.rights, |planner| planner.reads(&queue.status.clearance))
 }
 
 pub fn no_such_queue() -> Error {
@@ -40,7 +40,7 @@ pub async fn find(app: &App, caller: &Caller, id: &str) -> Result<QueueRow> {
     look_up(app, caller, id).await?.ok_or_else(no_such_queue)
 }
 
-fn summary(QueueRow { record, status, .. }: &QueueRow) -> Queue {
+fn summary(caller: &Caller, QueueRow { record, status, .. }: &QueueRow) -> Queue {
     let (definition, version) = record.definition.clone().unzip();
     Queue {
         id: record.id.clone(),
@@ -48,7 +48,7 @@ fn summary(QueueRow { record, status, .. }: &QueueRow) -> Queue {
         state: status.state,
         definition,
         version,
-        values: record.values.clone(),
+        values: caller.shown(record.values.clone()),
         reason: record.reason.clone(),
         owner: status.owner.name.clone(),
         note: status.note.clone(),
@@ -60,7 +60,7 @@ fn summary(QueueRow { record, status, .. }: &QueueRow) -> Queue {
     }
 }
 
-pub fn describe(app: &App, queue: &QueueRow, steps: Vec<StepStatus>) -> Queue {
+pub fn describe(app: &App, caller: &Caller, queue: &QueueRow, steps: Vec<StepStatus>) -> Queue {
     let specs = queue.spec.steps();
     let steps = steps.into_iter().enumerate().map(|(slot, step)| Step {
         id: specs[slot % specs.len()].id.clone(),
@@ -75,9 +75,9 @@ pub fn describe(app: &App, queue: &QueueRow, steps: Vec<StepStatus>) -> Queue {
     });
     Queue {
         hosts: Some(host_names(&app.fleet.read(), &queue.status.clearance).into_iter().collect()),
-        spec: Some((*queue.spec).clone()),
+        spec: Some(caller.shown((*queue.spec).clone())),
         steps: Some(steps.collect()),
-        ..summary(queue)
+        ..summary(caller, queue)
     }
 }
 
@@ -91,7 +91,9 @@ pub async fn list(
     let mut at_once = size + 1;
     while found.len() <= size {
         let rows = app.store.read().await?.queues(state, cursor.as_deref(), at_once).await?;
-        found.extend(rows.iter().filter(|queue| is_visible(&app, &caller, queue)).map(summary));
+        found.extend(
+            rows.iter().filter(|queue| is_visible(&app, &caller, queue)).map(|queue| summary(&caller, queue)),
+        );
         let Some(last) = rows.last().filter(|_| rows.len() == at_once) else { break };
         (cursor, at_once) = (Some(last.record.id.clone()), at_once.max(500));
     }
@@ -102,19 +104,19 @@ pub async fn get(app: App, caller: Caller, GetQueue { id, wait, brief }: GetQueu
     let wait = Wait::new(wait)?;
     match look_up(&app, &caller, &id).await? {
         Some(queue) if wait.is_none() || queue.status.state.is_final() => {
-            view(&app, queue, brief.unwrap_or_default()).await
+            view(&app, &caller, queue, brief.unwrap_or_default()).await
         }
         Some(queue) => after_waiting(&app, &caller, &queue.record.id, wait, brief.unwrap_or_default()).await,
         None => drafts::view(&app, &caller, &id).await,
     }
 }
 
-async fn view(app: &App, queue: QueueRow, is_brief: bool) -> Result<Queue> {
+async fn view(app: &App, caller: &Caller, queue: QueueRow, is_brief: bool) -> Result<Queue> {
     if is_brief {
-        return Ok(summary(&queue));
+        return Ok(summary(caller, &queue));
     }
     let steps = app.store.read().await?.steps(&queue).await?;
-    Ok(describe(app, &queue, steps))
+    Ok(describe(app, caller, &queue, steps))
 }
 
 /// `id` is the queue's own.
@@ -129,5 +131,5 @@ pub async fn after_waiting(
     if !wait.is_none() && !app.store.read().await?.has_queue_ended(id).await? {
         wait.for_ending(ending).await;
     }
-    view(app, find(app, &caller.refreshed(&app.directory())?, id).await?, is_brief).await
+    view(app, caller, find(app, &caller.refreshed(&app.directory())?, id).await?, is_brief).await
 }

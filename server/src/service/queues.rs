@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drover_model::access::Permission;
+use drover_model::jobs::ExecutionState;
 use drover_model::queues::{
-    ApproveQueue, ConfirmStep, CreateQueue, OtherStep, Queue, QueueSpec, QueueState, ResumeQueue, StopQueue,
+    ApproveQueue, ConfirmStep, CreateQueue, LostAs, Queue, QueueSpec, QueueState, ResumeQueue, StepState,
+    StopQueue,
 };
 use drover_model::{Error, Result};
 use drover_store::crons::Firing;
 use drover_store::jobs::Once;
-use drover_store::queues::{QueueRow, QueueStatus, StepStatus};
+use drover_store::queues::{HostResult, QueueRow, QueueStatus, StepStatus};
 use serde_json::json;
 
 use super::job_views::{self, Wait};
@@ -18,7 +20,7 @@ use super::{approvals, definitions, drafts, once, queue_views};
 use crate::app::App;
 use crate::audit::Entry;
 use crate::caller::Caller;
-use crate::engine::{QueueControl, QueueSubmission, Request, reopen_steps};
+use crate::engine::{QueueControl, QueueSubmission, Request, others, reopen_steps};
 use crate::plan::{describe_queue, queue_fingerprint, seal_queue};
 
 pub async fn plan(app: &App, caller: &Caller, request: QueueSpec) -> Result<QueueRow> {
@@ -29,12 +31,12 @@ pub async fn plan(app: &App, caller: &Caller, request: QueueSpec) -> Result<Queu
     };
     let mut source = app.definitions.source(request, saved.as_deref())?;
     source.reason = source.reason.or(caller.origin.reason.clone());
-    let others = source.spec.steps().iter().flat_map(|step| step.waits_for.iter().flatten());
-    for (id, step) in others.map(|OtherStep { queue, step }| (queue, step)).collect::<BTreeSet<_>>() {
+    for (id, wanted) in others(&source.spec) {
         let other = queue_views::find(app, caller, id).await?;
-        if other.record.id != *id
+        let known: BTreeSet<&String> = other.spec.steps().iter().map(|step| &step.id).collect();
+        if other.record.id != id
             || other.spec.for_each.is_some()
-            || other.spec.steps().iter().all(|known| known.id != *step)
+            || wanted.iter().any(|wanted| !known.contains(&wanted.step))
         {
             return Err(Error::invalid(format!(
                 "`waits_for` takes one step of a queue with no `for_each`, and {id} has no such step"
@@ -144,6 +146,36 @@ pub async fn stop(app: App, caller: Caller, operation: StopQueue) -> Result<Queu
     control(&app, &caller, &queue, QueueControl::Stop, with_request(entry, &queue, ()), wait).await
 }
 
+async fn reopened(app: &App, queue: &QueueRow, lost: Option<LostAs>) -> Result<Vec<StepStatus>> {
+    let mut reader = app.store.read().await?;
+    let mut steps = reader.steps(queue).await?;
+    // A late result may have come since the queue was stopped.
+    for step in steps
+        .iter_mut()
+        .filter(|step| step.results.values().any(|result| result.state == ExecutionState::Lost))
+    {
+        for execution in
+            reader.executions(step.job_ids.last().map_or("", String::as_str), Default::default()).await?
+        {
+            step.results.entry(execution.host_id.clone()).and_modify(|result| {
+                if result.state == ExecutionState::Lost {
+                    *result = HostResult::of(&execution);
+                }
+            });
+        }
+    }
+    reopen_steps(&queue.spec, &mut steps, lost)?;
+    let fleet = app.fleet.read();
+    for (lane, (id, _)) in steps.chunks_mut(queue.spec.steps().len()).zip(&queue.record.subjects) {
+        if fleet.by_id.get(id).is_none_or(|host| host.record.removed_at.is_some()) {
+            for step in lane.iter_mut().filter(|step| step.state == StepState::Pending) {
+                (step.state, step.note) = (StepState::Skipped, Some("its subject has been removed".into()));
+            }
+        }
+    }
+    Ok(steps)
+}
+
 pub async fn resume(app: App, caller: Caller, operation: ResumeQueue) -> Result<Queue> {
     caller.require_somewhere(Permission::Run)?;
     let (wait, entry, lost) = (
@@ -170,8 +202,7 @@ pub async fn resume(app: App, caller: Caller, operation: ResumeQueue) -> Result<
     };
     earlier.granted_as.take_if(|_| !queue.record.definition.as_ref().is_some_and(is_latest));
     let clearance = app.plan(&caller.rights, |planner| planner.clear(&queue, earlier))?.into();
-    let mut steps = app.store.read().await?.steps(&queue).await?;
-    reopen_steps(&queue.spec, &mut steps, lost)?;
+    let steps = reopened(&app, &queue, lost).await?;
     queue.status = QueueStatus { owner: caller.as_owner()?, clearance, ..QueueStatus::default() };
     submit(&app, queue, Some(steps), entry).await?;
     drop(turn);

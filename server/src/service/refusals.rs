@@ -31,7 +31,9 @@ pub async fn note(app: &App, endpoint: &Endpoint, caller: &Caller, mut arguments
     let takes_password =
         endpoint.is_public || route.path.starts_with("/users") || route.path == "/me/password";
     let is_withheld = takes_password && error.kind == ErrorKind::Invalid;
-    let why = if is_withheld { MALFORMED } else { &error.message };
+    let unquoted = error.message.split_once("string \"").zip(error.message.rsplit_once("\", expected"));
+    let unquoted = unquoted.map(|((before, _), (_, after))| format!("{before}text, expected{after}"));
+    let why = if is_withheld { MALFORMED } else { unquoted.as_ref().unwrap_or(&error.message) };
     if endpoint.is_public {
         // A name that is no user's may be a password, typed into the wrong box.
         let name = arguments["input"]["name"].as_str().filter(|name| app.directory().find(name).is_some());

@@ -73,7 +73,7 @@ pub async fn events(
                         _ if !is_wanted(&notice.event) => false,
                         Some(clearance) => *queues_read
                             .entry(Arc::as_ptr(clearance))
-                            .or_insert_with(|| planner.reads(clearance, false)),
+                            .or_insert_with(|| planner.reads(clearance)),
                         None => notice.host_ids.iter().any(is_visible),
                     };
                     events.extend(batch.iter().filter(is_shown).map(|notice| notice.event.clone()));
