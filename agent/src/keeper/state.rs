@@ -93,30 +93,30 @@ impl Keeper {
                     .min(LONGEST_CRON_SLEEP_MS)
             });
             tokio::select! {
-                            () = async { sleep(Duration::from_millis(cron_sleep_ms.unwrap_or_default() as u64)).await }, if cron_sleep_ms.is_some() => {}
-                            accepted = listener.accept(), if is_alone => {
-                                connection = greet(accepted?.0);
-                                if alone_since.is_none_or(|since: Instant| since.elapsed() > LINGER) {
-                                    self.crons_wait_until = Instant::now() + NEWS_TIME;
-                                }
-                            }
-                            call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
-                                Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
-                                Err(_) => {
-                                    (connection, self.agent) = (None, None);
-            alone_since = Some(Instant::now());
-                                    self.deliveries = JoinSet::new();
-                                }
-                            },
-                            Some(result) = self.endings.join_next() => self.finish(result?),
-                            Some(delivery) = self.deliveries.join_next() => match delivery? {
-                                (id, Ok(_)) => self.journal.release(&id),
-                                (id, Err(_)) => self.undelivered.push_back(id),
-                            },
-                            () = output_grew.notified(), if self.chores_due.is_none() => self.plan_chores(),
-                            () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
-                            () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
-                        }
+            () = async { sleep(Duration::from_millis(cron_sleep_ms.unwrap_or_default() as u64)).await }, if cron_sleep_ms.is_some() => {}
+            accepted = listener.accept(), if is_alone => {
+                connection = greet(accepted?.0);
+                if alone_since.is_none_or(|since: Instant| since.elapsed() > LINGER) {
+                    self.crons_wait_until = Instant::now() + NEWS_TIME;
+                }
+            }
+            call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
+                Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
+                Err(_) => {
+                    (connection, self.agent) = (None, None);
+                    alone_since = Some(Instant::now());
+                    self.deliveries = JoinSet::new();
+                }
+            },
+            Some(result) = self.endings.join_next() => self.finish(result?),
+            Some(delivery) = self.deliveries.join_next() => match delivery? {
+                (id, Ok(_)) => self.journal.release(&id),
+                (id, Err(_)) => self.undelivered.push_back(id),
+            },
+            () = output_grew.notified(), if self.chores_due.is_none() => self.plan_chores(),
+            () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
+            () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
+                    }
             // A host whose agent has been stopped starts nothing by itself.
             if connection.is_some() {
                 self.fire_crons();
