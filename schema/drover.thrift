@@ -12,6 +12,13 @@ struct Slot {
   6: optional bool exclusive    // skip it if the host is running this cron by itself
 }
 
+// A stored file that this host may fetch.
+struct Blob {
+  1: required string digest
+  2: required i64 size
+  3: required string ticket
+}
+
 struct instruct {
   1: string instruct            // the module
   2: string id                  // the execution
@@ -23,6 +30,11 @@ struct instruct {
   14: optional bool cancel      // end this execution instead of starting it
   15: optional map<string,string> variables
   16: optional Slot slot
+  17: optional map<string,string> secrets  // from variable to value
+  18: optional string moduleVersion
+  19: optional Blob modulePackage
+  20: optional Blob content     // for `put`
+  21: optional i64 configVersion  // the host's settings must be at least this new
 }
 
 enum Ending {
@@ -74,6 +86,7 @@ struct Attachment {
   1: required string hostName
   2: required i64 maxRunning
   3: required string rebootCommand
+  4: required string allowedModules  // the path of the host's own list
 }
 
 // What a host's keeper knows. Anything else was either never started or is already delivered.
@@ -180,6 +193,26 @@ struct CrontabFile {
   4: optional string error
 }
 
+struct Configuration {
+  1: required i64 version
+  2: required i64 outputLimitBytes
+  3: required map<string,string> variables
+  4: optional i64 maxRunning
+  5: optional string logLevel
+}
+
+struct ChunkRequest {
+  1: required Blob blob
+  2: required i64 position
+}
+
+// One piece of a file. `id` is the execution of `get` that sends it.
+struct Chunk {
+  1: required i64 position
+  2: required binary data
+  3: optional string id
+}
+
 service AgentService {
   // Returns the ids that it has journalled. Work that waits for a free slot is journalled at its turn.
   list<string> instructionInvokeAsync(1: list<instruct> instruct)
@@ -189,6 +222,7 @@ service AgentService {
   // Returns once the set is on disk.
   string assignCrons(1: CronSet crons)
   list<CrontabFile> readCrontabs(1: string unused)
+  string configure(1: Configuration configuration)
 }
 
 service SchedulerService {
@@ -199,6 +233,8 @@ service SchedulerService {
   Enrolled enrol(1: Enrolment enrolment)
   Welcome hello(1: Hello hello)
   HeartbeatReply heartbeat(1: Heartbeat heartbeat)
+  Chunk readFile(1: ChunkRequest request)
+  string writeFile(1: Chunk chunk)
   oneway void progress(1: list<Progress> progress)
 }
 
@@ -217,6 +253,18 @@ service InterfaceService {
 service AuthService {
   void login(1: string token)
 }
+
+// The parts of a module in Python, Java or C#, over pipes. The message's name is `Worker:exec` and so on.
+exception Failure {
+  1: string message
+  2: optional string output
+  3: optional string trace
+}
+
+// Thrift's Python generator refuses the name `exec`, so these are given as comments:
+//   service Worker { string exec(1: instruct instruct) throws (1: Failure failure) }
+//   service Processor { string exec(1: reinstruct reinstruct) throws (1: Failure failure) }
+//   service Tasker { string exec() throws (1: Failure failure) }
 
 // Between an agent and its keeper, on a local socket.
 service KeeperService extends AgentService {

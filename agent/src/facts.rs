@@ -38,6 +38,10 @@ pub fn gather(boot_id_file: &Path) -> BTreeMap<String, String> {
         ("memory_bytes", memory_kib.map(|kib| (kib * 1024).to_string()).unwrap_or_default()),
         ("boot_id", read(boot_id_file)),
         ("zone", iana_time_zone::get_timezone().unwrap_or_default()),
+        (
+            "runtimes",
+            drover_runner::runtimes().iter().map(|language| language.as_str()).collect::<Vec<_>>().join(" "),
+        ),
         ("user", Account::current().name),
     ];
     facts

@@ -4,6 +4,7 @@
 mod crontabs;
 mod dial;
 mod facts;
+mod file_helper;
 mod identity;
 mod keeper;
 mod session;
@@ -47,6 +48,12 @@ struct Options {
     /// Where this host's /etc and /var/spool are, for reading its crontabs
     #[arg(long, env = "DROVER_CRONTAB_ROOT", value_name = "DIR", default_value = "/", value_parser = absolute)]
     crontab_root: PathBuf,
+    /// If this file exists, the host runs only the modules that it names, one on a line
+    #[arg(long, env = "DROVER_ALLOWED_MODULES", value_name = "FILE", default_value = "/etc/drover/allowed-modules", value_parser = absolute)]
+    allowed_modules: PathBuf,
+    /// Read or write one file for `get` or `put`. The keeper starts this as the job's user.
+    #[arg(long, hide = true)]
+    file_helper: Option<String>,
     /// Be the keeper. The agent starts one itself.
     #[arg(long, hide = true)]
     keeper: bool,
@@ -60,6 +67,9 @@ fn absolute(path: &str) -> std::io::Result<PathBuf> {
 
 fn main() -> ExitCode {
     let options: Options = drover_startup::parse();
+    if let Some(module) = &options.file_helper {
+        return file_helper::run(module);
+    }
     drover_startup::init_logs(options.common.log);
     match run(options) {
         Ok(()) => ExitCode::SUCCESS,

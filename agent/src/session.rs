@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use drover_link::{Call, Calls, JoinToken, Link};
 use drover_schema::methods::{
-    AssignCrons, Attach, Beat, DataTransport, Enrol, InvokeAsync, InvokeSync, Method, Probe, ReadCrontabs,
-    ReadOutput, ReportProgress, SayHello,
+    AssignCrons, Attach, Beat, Configure, DataTransport, Enrol, InvokeAsync, InvokeSync, Method, Probe,
+    ReadCrontabs, ReadFile, ReadOutput, ReportProgress, SayHello, WriteFile,
 };
 use drover_schema::{Attachment, Ending, Heartbeat, Hello, PROTOCOLS, Refusal, Reinstruct};
 use tokio::time::{Instant, sleep};
@@ -149,6 +149,7 @@ impl Agent<'_> {
             host_name: enrolment.name.clone(),
             max_running: self.options.max_running.get() as i64,
             reboot_command: self.options.reboot_command.clone(),
+            allowed_modules: self.options.allowed_modules.to_string_lossy().into(),
         };
         let holdings = keeper.call::<Attach>(&attachment).await.context("the keeper has gone")?;
         let (earlier_sessions, session) = self.identity.begin_session();
@@ -234,6 +235,12 @@ impl Agent<'_> {
 fn take_from_scheduler(mut call: Call, keeper: &Link, options: &Options) {
     match call.method() {
         AssignCrons::NAME => relay::<AssignCrons>(call, keeper),
+        Configure::NAME => {
+            if let Ok(configuration) = call.argument::<Configure>() {
+                drover_startup::set_log_level(configuration.log_level.as_deref());
+                forward::<Configure>(call, &configuration, keeper);
+            }
+        }
         ReadCrontabs::NAME => {
             let root = options.crontab_root.clone();
             tokio::task::spawn_blocking(move || call.reply::<ReadCrontabs>(&crontabs::read(&root)));
@@ -261,6 +268,8 @@ fn take_from_scheduler(mut call: Call, keeper: &Link, options: &Options) {
 fn take_from_keeper(mut call: Call, scheduler: &Link) {
     match call.method() {
         DataTransport::NAME => relay::<DataTransport>(call, scheduler),
+        ReadFile::NAME => relay::<ReadFile>(call, scheduler),
+        WriteFile::NAME => relay::<WriteFile>(call, scheduler),
         ReportProgress::NAME => {
             if let Ok(progress) = call.argument::<ReportProgress>() {
                 scheduler.notify::<ReportProgress>(&progress);

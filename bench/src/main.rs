@@ -4,7 +4,9 @@
 mod audit;
 mod commands;
 mod crons;
+mod files;
 mod floor;
+mod modules;
 mod queues;
 mod report;
 
@@ -27,12 +29,14 @@ impl Bench {
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 6] = [
+const BENCHMARKS: [Benchmark; 8] = [
     ("latency", commands::latency),
     ("throughput", commands::throughput),
     ("memory", commands::memory),
     ("queues", queues::chains),
     ("crons", crons::ten_thousand),
+    ("modules", modules::warm_calls),
+    ("files", files::one_gibibyte),
     ("audit", audit::million_entries),
 ];
 

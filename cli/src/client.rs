@@ -4,10 +4,12 @@ use std::io::{BufRead, BufReader, ErrorKind as IoKind, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use drover_model::files::{File, UploadFile};
 use drover_model::{Error, ErrorKind, HttpRequest, Operation, Page, Problem, Result, http_request};
 use serde::Serialize;
 use ureq::http::Request;
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
+use ureq::{AsSendBody, BodyReader, SendBody};
 
 use crate::login::Saved;
 use crate::{Outcome, print};
@@ -94,9 +96,19 @@ impl Client {
         Ok(Self { agent: config.build().into(), url, token, is_json, reason: None })
     }
 
-    fn open<O: Operation>(&self, operation: &O) -> Result<impl Read + use<O>, Failure> {
-        let HttpRequest { method, path_and_query, idempotency_key, body } =
-            http_request(operation, self.reason.as_deref());
+    fn open<O: Operation>(&self, operation: &O) -> Result<BodyReader<'static>, Failure> {
+        let mut request = http_request(operation, self.reason.as_deref());
+        let body = request.body.take().unwrap_or_default();
+        self.send(request, "application/json", body)
+    }
+
+    fn send(
+        &self,
+        request: HttpRequest,
+        content_type: &str,
+        body: impl AsSendBody,
+    ) -> Result<BodyReader<'static>, Failure> {
+        let HttpRequest { method, path_and_query, idempotency_key, .. } = request;
         let headers = [
             ("authorization", self.token.as_ref().map(|token| format!("Bearer {token}"))),
             ("idempotency-key", idempotency_key),
@@ -104,13 +116,13 @@ impl Client {
         let request = Request::builder()
             .method(method.as_str())
             .uri(format!("{}{path_and_query}", self.url))
-            .header("content-type", "application/json");
+            .header("content-type", content_type);
         let request = headers
             .into_iter()
             .filter_map(|(name, value)| Some((name, value?)))
             .fold(request, |request, (name, value)| request.header(name, value));
         let request = request
-            .body(body.unwrap_or_default())
+            .body(body)
             .map_err(|error| Failure::NotSent(Error::invalid(format!("cannot make the request: {error}"))))?;
         let response = self.agent.run(request).map_err(|error| {
             let failed = Error::unavailable(format!("cannot reach the scheduler at {}: {error}", self.url));
@@ -192,13 +204,33 @@ impl Client {
 
     /// Copies a download to standard output.
     pub fn download<O: Operation>(&self, operation: &O) -> Result<()> {
-        let (mut body, mut buffer) = (self.open(operation).map_err(Failure::into_error)?, vec![0; 1 << 16]);
+        self.receive(operation, |bytes| {
+            print::bytes(bytes);
+            Ok(())
+        })
+    }
+
+    /// Passes a download to `take`, piece by piece.
+    pub fn receive<O: Operation>(
+        &self,
+        operation: &O,
+        mut take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut body, mut buffer) = (self.open(operation).map_err(Failure::into_error)?, vec![0; 1 << 18]);
         loop {
             match body.read(&mut buffer).map_err(broken)? {
                 0 => return Ok(()),
-                count => print::bytes(&buffer[..count]),
+                count => take(&buffer[..count])?,
             }
         }
+    }
+
+    pub fn upload(&self, content: &mut dyn Read) -> Result<File> {
+        let request = http_request(&UploadFile { input: None }, self.reason.as_deref());
+        let answer = self
+            .send(request, "application/octet-stream", SendBody::from_reader(content))
+            .map_err(Failure::into_error)?;
+        serde_json::from_reader(answer).map_err(broken)
     }
 
     /// Passes each server-sent event to `take`, until that returns false.

@@ -4,6 +4,7 @@ mod client;
 mod commands;
 mod demo;
 mod login;
+mod module_source;
 mod print;
 mod watch;
 
@@ -14,7 +15,7 @@ use drover_model::{Error, ErrorKind, Result};
 use drover_server::{Asset, Scheduler};
 
 use self::client::Client;
-use self::commands::{access, audit, crons, hosts, jobs, queues, run, system};
+use self::commands::{access, audit, crons, files, hosts, jobs, modules, queues, run, secrets, system};
 
 static DASHBOARD: &[Asset] = include!(concat!(env!("OUT_DIR"), "/dashboard.rs"));
 
@@ -42,6 +43,18 @@ enum Command {
     Run(run::Run),
     /// Call a module on the hosts that a target matches
     Call(run::Call),
+    /// Copy a file to the hosts that a target matches
+    Put(files::Put),
+    /// Copy a file from the hosts that a target matches, into DIR/HOST/
+    Get(files::Get),
+    /// Store a file for a queue's `put` step, and print its digest
+    Upload { file: std::path::PathBuf },
+    /// Write, try, publish and activate modules
+    #[command(subcommand)]
+    Module(modules::Command),
+    /// Set the values that commands get with --secret
+    #[command(subcommand)]
+    Secret(secrets::Command),
     /// Look at and steer jobs
     #[command(subcommand)]
     Job(jobs::Command),
@@ -53,7 +66,7 @@ enum Command {
     Cron(crons::Command),
     /// List hosts
     Hosts { target: Option<String> },
-    /// Show, label, revoke or remove a host
+    /// Show, label, configure, revoke or remove a host
     #[command(subcommand)]
     Host(hosts::Command),
     /// Print a token that enrols hosts
@@ -116,6 +129,11 @@ fn dispatch(Cli { command, json, reason }: Cli) -> Outcome {
     match command {
         Command::Run(command) => command.run(&client()?),
         Command::Call(command) => command.run(&client()?),
+        Command::Put(command) => command.run(&client()?),
+        Command::Get(command) => command.run(&client()?),
+        Command::Upload { file } => files::show_upload(&client()?, &file),
+        Command::Module(command) => command.run(client),
+        Command::Secret(command) => command.run(&client()?),
         Command::Job(command) => command.run(&client()?),
         Command::Queue(command) => command.run(client),
         Command::Cron(command) => command.run(&client()?),

@@ -11,4 +11,6 @@ pub use agent::Agent;
 pub use api::{Api, Reply};
 pub use fleet::{Cli, Fleet, Setup};
 pub use postgres::Postgres;
-pub use process::{Process, binary, eventually, free_port, is_alive, memory_kib, signal, tool};
+pub use process::{
+    Process, binary, eventually, free_port, is_alive, memory_kib, signal, tool, try_memory_kib,
+};

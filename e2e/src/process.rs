@@ -49,10 +49,13 @@ pub fn is_alive(pid: u32) -> bool {
 
 /// A field in KiB: `VmHWM` of the file `status`, say, or `Pss` of `smaps_rollup`.
 pub fn memory_kib(pid: u32, file: &str, field: &str) -> u64 {
-    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).expect("the process is alive");
-    let value =
-        text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).expect("the field exists");
-    value.trim().trim_end_matches(" kB").parse().expect("a number")
+    try_memory_kib(pid, file, field).expect("the process is alive")
+}
+
+pub fn try_memory_kib(pid: u32, file: &str, field: &str) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+    let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    value.trim().trim_end_matches(" kB").parse().ok()
 }
 
 /// Is killed when dropped, and then shows the end of its log if a test is failing.

@@ -25,6 +25,11 @@ CREATE TABLE queue_definitions (id TEXT COLLATE "C" PRIMARY KEY, document TEXT N
 CREATE TABLE queue_versions (id TEXT COLLATE "C" PRIMARY KEY, document TEXT NOT NULL, mac BYTEA NOT NULL);
 CREATE TABLE crons (id TEXT COLLATE "C" PRIMARY KEY, document TEXT NOT NULL, mac BYTEA NOT NULL);
 CREATE TABLE cron_versions (id TEXT COLLATE "C" PRIMARY KEY, document TEXT NOT NULL, mac BYTEA NOT NULL);
+CREATE TABLE modules (id TEXT COLLATE "C" PRIMARY KEY, document TEXT NOT NULL, mac BYTEA NOT NULL);
+CREATE TABLE module_versions (id TEXT COLLATE "C" PRIMARY KEY, document TEXT NOT NULL, mac BYTEA NOT NULL);
+CREATE TABLE files (id TEXT COLLATE "C" PRIMARY KEY, document TEXT NOT NULL, mac BYTEA NOT NULL);
+CREATE TABLE secrets (id TEXT COLLATE "C" PRIMARY KEY, document TEXT NOT NULL, mac BYTEA NOT NULL);
+CREATE TABLE host_configs (id TEXT COLLATE "C" PRIMARY KEY, document TEXT NOT NULL, mac BYTEA NOT NULL);
 
 CREATE TABLE hosts (
     id TEXT COLLATE "C" PRIMARY KEY,
@@ -101,6 +106,15 @@ CREATE TABLE cron_standings (
     standing TEXT NOT NULL,
     PRIMARY KEY (cron_id, host_id)
 );
+
+-- `file_id` is that of an upload, or of the execution of `get` that fetched it. Both rise with time.
+CREATE TABLE chunks (file_id TEXT COLLATE "C" NOT NULL, position BIGINT NOT NULL, data BYTEA NOT NULL, PRIMARY KEY (file_id, position));
+ALTER TABLE chunks ALTER data SET STORAGE EXTERNAL;
+
+-- What Processors have stored. An id starts with the record's time.
+CREATE TABLE records (id TEXT COLLATE "C" PRIMARY KEY, module TEXT COLLATE "C" NOT NULL, host_id TEXT COLLATE "C" NOT NULL, record TEXT NOT NULL);
+CREATE INDEX records_by_module ON records (module, id);
+CREATE INDEX records_by_host ON records (module, host_id, id);
 
 -- An entry is written here with its action, and moves to `audit` when the leader chains it.
 CREATE TABLE audit_pending (arrival BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY, entry TEXT NOT NULL, mac BYTEA NOT NULL);

@@ -25,6 +25,11 @@ CREATE TABLE queue_definitions (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac
 CREATE TABLE queue_versions (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
 CREATE TABLE crons (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
 CREATE TABLE cron_versions (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE modules (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE module_versions (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE files (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE secrets (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
+CREATE TABLE host_configs (id TEXT PRIMARY KEY, document TEXT NOT NULL, mac BLOB NOT NULL);
 
 CREATE TABLE hosts (
     id TEXT PRIMARY KEY,
@@ -101,6 +106,14 @@ CREATE TABLE cron_standings (
     standing TEXT NOT NULL,
     PRIMARY KEY (cron_id, host_id)
 );
+
+-- `file_id` is that of an upload, or of the execution of `get` that fetched it. Both rise with time.
+CREATE TABLE chunks (file_id TEXT NOT NULL, position BIGINT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (file_id, position));
+
+-- What Processors have stored. An id starts with the record's time.
+CREATE TABLE records (id TEXT PRIMARY KEY, module TEXT NOT NULL, host_id TEXT NOT NULL, record TEXT NOT NULL);
+CREATE INDEX records_by_module ON records (module, id);
+CREATE INDEX records_by_host ON records (module, host_id, id);
 
 -- An entry is written here with its action, and moves to `audit` when the leader chains it.
 CREATE TABLE audit_pending (arrival INTEGER PRIMARY KEY, entry TEXT NOT NULL, mac BLOB NOT NULL);

@@ -209,6 +209,86 @@ impl TSerializable for Slot {
 }
 
 //
+// Blob
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Blob {
+  pub digest: String,
+  pub size: i64,
+  pub ticket: String,
+}
+
+impl Blob {
+  pub fn new(digest: String, size: i64, ticket: String) -> Blob {
+    Blob {
+      digest,
+      size,
+      ticket,
+    }
+  }
+}
+
+impl TSerializable for Blob {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Blob> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<i64> = None;
+    let mut f_3: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_i64()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Blob.digest", &f_1)?;
+    verify_required_field_exists("Blob.size", &f_2)?;
+    verify_required_field_exists("Blob.ticket", &f_3)?;
+    let ret = Blob {
+      digest: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      size: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      ticket: f_3.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Blob");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("digest", TType::String, 1))?;
+    o_prot.write_string(&self.digest)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("size", TType::I64, 2))?;
+    o_prot.write_i64(self.size)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("ticket", TType::String, 3))?;
+    o_prot.write_string(&self.ticket)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
 // Instruct
 //
 
@@ -224,10 +304,15 @@ pub struct Instruct {
   pub cancel: Option<bool>,
   pub variables: Option<BTreeMap<String, String>>,
   pub slot: Option<Slot>,
+  pub secrets: Option<BTreeMap<String, String>>,
+  pub module_version: Option<String>,
+  pub module_package: Option<Blob>,
+  pub content: Option<Blob>,
+  pub config_version: Option<i64>,
 }
 
 impl Instruct {
-  pub fn new<F1, F2, F3, F10, F11, F12, F13, F14, F15, F16>(instruct: F1, id: F2, param: F3, job_id: F10, timeout_ms: F11, run_as: F12, deadline_ms: F13, cancel: F14, variables: F15, slot: F16) -> Instruct where F1: Into<Option<String>>, F2: Into<Option<String>>, F3: Into<Option<BTreeMap<String, String>>>, F10: Into<Option<String>>, F11: Into<Option<i64>>, F12: Into<Option<String>>, F13: Into<Option<i64>>, F14: Into<Option<bool>>, F15: Into<Option<BTreeMap<String, String>>>, F16: Into<Option<Slot>> {
+  pub fn new<F1, F2, F3, F10, F11, F12, F13, F14, F15, F16, F17, F18, F19, F20, F21>(instruct: F1, id: F2, param: F3, job_id: F10, timeout_ms: F11, run_as: F12, deadline_ms: F13, cancel: F14, variables: F15, slot: F16, secrets: F17, module_version: F18, module_package: F19, content: F20, config_version: F21) -> Instruct where F1: Into<Option<String>>, F2: Into<Option<String>>, F3: Into<Option<BTreeMap<String, String>>>, F10: Into<Option<String>>, F11: Into<Option<i64>>, F12: Into<Option<String>>, F13: Into<Option<i64>>, F14: Into<Option<bool>>, F15: Into<Option<BTreeMap<String, String>>>, F16: Into<Option<Slot>>, F17: Into<Option<BTreeMap<String, String>>>, F18: Into<Option<String>>, F19: Into<Option<Blob>>, F20: Into<Option<Blob>>, F21: Into<Option<i64>> {
     Instruct {
       instruct: instruct.into(),
       id: id.into(),
@@ -239,6 +324,11 @@ impl Instruct {
       cancel: cancel.into(),
       variables: variables.into(),
       slot: slot.into(),
+      secrets: secrets.into(),
+      module_version: module_version.into(),
+      module_package: module_package.into(),
+      content: content.into(),
+      config_version: config_version.into(),
     }
   }
 }
@@ -256,6 +346,11 @@ impl TSerializable for Instruct {
     let mut f_14: Option<bool> = None;
     let mut f_15: Option<BTreeMap<String, String>> = None;
     let mut f_16: Option<Slot> = None;
+    let mut f_17: Option<BTreeMap<String, String>> = None;
+    let mut f_18: Option<String> = None;
+    let mut f_19: Option<Blob> = None;
+    let mut f_20: Option<Blob> = None;
+    let mut f_21: Option<i64> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -317,6 +412,33 @@ impl TSerializable for Instruct {
           let val = Slot::read_from_in_protocol(i_prot)?;
           f_16 = Some(val);
         },
+        17 => {
+          let map_ident = i_prot.read_map_begin()?;
+          let mut val: BTreeMap<String, String> = BTreeMap::new();
+          for _ in 0..map_ident.size {
+            let map_key_4 = i_prot.read_string()?;
+            let map_val_5 = i_prot.read_string()?;
+            val.insert(map_key_4, map_val_5);
+          }
+          i_prot.read_map_end()?;
+          f_17 = Some(val);
+        },
+        18 => {
+          let val = i_prot.read_string()?;
+          f_18 = Some(val);
+        },
+        19 => {
+          let val = Blob::read_from_in_protocol(i_prot)?;
+          f_19 = Some(val);
+        },
+        20 => {
+          let val = Blob::read_from_in_protocol(i_prot)?;
+          f_20 = Some(val);
+        },
+        21 => {
+          let val = i_prot.read_i64()?;
+          f_21 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -335,6 +457,11 @@ impl TSerializable for Instruct {
       cancel: f_14,
       variables: f_15,
       slot: f_16,
+      secrets: f_17,
+      module_version: f_18,
+      module_package: f_19,
+      content: f_20,
+      config_version: f_21,
     };
     Ok(ret)
   }
@@ -399,6 +526,36 @@ impl TSerializable for Instruct {
     if let Some(ref fld_var) = self.slot {
       o_prot.write_field_begin(&TFieldIdentifier::new("slot", TType::Struct, 16))?;
       fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.secrets {
+      o_prot.write_field_begin(&TFieldIdentifier::new("secrets", TType::Map, 17))?;
+      o_prot.write_map_begin(&TMapIdentifier::new(TType::String, TType::String, fld_var.len() as i32))?;
+      for (k, v) in fld_var {
+        o_prot.write_string(k)?;
+        o_prot.write_string(v)?;
+      }
+      o_prot.write_map_end()?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.module_version {
+      o_prot.write_field_begin(&TFieldIdentifier::new("moduleVersion", TType::String, 18))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.module_package {
+      o_prot.write_field_begin(&TFieldIdentifier::new("modulePackage", TType::Struct, 19))?;
+      fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.content {
+      o_prot.write_field_begin(&TFieldIdentifier::new("content", TType::Struct, 20))?;
+      fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(fld_var) = self.config_version {
+      o_prot.write_field_begin(&TFieldIdentifier::new("configVersion", TType::I64, 21))?;
+      o_prot.write_i64(fld_var)?;
       o_prot.write_field_end()?
     }
     o_prot.write_field_stop()?;
@@ -855,14 +1012,16 @@ pub struct Attachment {
   pub host_name: String,
   pub max_running: i64,
   pub reboot_command: String,
+  pub allowed_modules: String,
 }
 
 impl Attachment {
-  pub fn new(host_name: String, max_running: i64, reboot_command: String) -> Attachment {
+  pub fn new(host_name: String, max_running: i64, reboot_command: String, allowed_modules: String) -> Attachment {
     Attachment {
       host_name,
       max_running,
       reboot_command,
+      allowed_modules,
     }
   }
 }
@@ -873,6 +1032,7 @@ impl TSerializable for Attachment {
     let mut f_1: Option<String> = None;
     let mut f_2: Option<i64> = None;
     let mut f_3: Option<String> = None;
+    let mut f_4: Option<String> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -892,6 +1052,10 @@ impl TSerializable for Attachment {
           let val = i_prot.read_string()?;
           f_3 = Some(val);
         },
+        4 => {
+          let val = i_prot.read_string()?;
+          f_4 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -902,10 +1066,12 @@ impl TSerializable for Attachment {
     verify_required_field_exists("Attachment.host_name", &f_1)?;
     verify_required_field_exists("Attachment.max_running", &f_2)?;
     verify_required_field_exists("Attachment.reboot_command", &f_3)?;
+    verify_required_field_exists("Attachment.allowed_modules", &f_4)?;
     let ret = Attachment {
       host_name: f_1.expect("auto-generated code should have checked for presence of required fields"),
       max_running: f_2.expect("auto-generated code should have checked for presence of required fields"),
       reboot_command: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      allowed_modules: f_4.expect("auto-generated code should have checked for presence of required fields"),
     };
     Ok(ret)
   }
@@ -920,6 +1086,9 @@ impl TSerializable for Attachment {
     o_prot.write_field_end()?;
     o_prot.write_field_begin(&TFieldIdentifier::new("rebootCommand", TType::String, 3))?;
     o_prot.write_string(&self.reboot_command)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("allowedModules", TType::String, 4))?;
+    o_prot.write_string(&self.allowed_modules)?;
     o_prot.write_field_end()?;
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
@@ -972,8 +1141,8 @@ impl TSerializable for Holdings {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_4 = i_prot.read_string()?;
-            val.push(list_elem_4);
+            let list_elem_6 = i_prot.read_string()?;
+            val.push(list_elem_6);
           }
           i_prot.read_list_end()?;
           f_3 = Some(val);
@@ -1069,9 +1238,9 @@ impl TSerializable for Heartbeat {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, String> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_5 = i_prot.read_string()?;
-            let map_val_6 = i_prot.read_string()?;
-            val.insert(map_key_5, map_val_6);
+            let map_key_7 = i_prot.read_string()?;
+            let map_val_8 = i_prot.read_string()?;
+            val.insert(map_key_7, map_val_8);
           }
           i_prot.read_map_end()?;
           f_4 = Some(val);
@@ -1247,8 +1416,8 @@ impl TSerializable for Hello {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_7 = i_prot.read_string()?;
-            val.push(list_elem_7);
+            let list_elem_9 = i_prot.read_string()?;
+            val.push(list_elem_9);
           }
           i_prot.read_list_end()?;
           f_5 = Some(val);
@@ -2049,8 +2218,8 @@ impl TSerializable for CronSet {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<Assignment> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_8 = Assignment::read_from_in_protocol(i_prot)?;
-            val.push(list_elem_8);
+            let list_elem_10 = Assignment::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_10);
           }
           i_prot.read_list_end()?;
           f_1 = Some(val);
@@ -2059,9 +2228,9 @@ impl TSerializable for CronSet {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, i64> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_9 = i_prot.read_string()?;
-            let map_val_10 = i_prot.read_i64()?;
-            val.insert(map_key_9, map_val_10);
+            let map_key_11 = i_prot.read_string()?;
+            let map_val_12 = i_prot.read_i64()?;
+            val.insert(map_key_11, map_val_12);
           }
           i_prot.read_map_end()?;
           f_2 = Some(val);
@@ -2145,8 +2314,8 @@ impl TSerializable for KeptCrons {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<Assignment> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_11 = Assignment::read_from_in_protocol(i_prot)?;
-            val.push(list_elem_11);
+            let list_elem_13 = Assignment::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_13);
           }
           i_prot.read_list_end()?;
           f_1 = Some(val);
@@ -2297,5 +2466,369 @@ impl TSerializable for CrontabFile {
     }
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
+  }
+}
+
+//
+// Configuration
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Configuration {
+  pub version: i64,
+  pub output_limit_bytes: i64,
+  pub variables: BTreeMap<String, String>,
+  pub max_running: Option<i64>,
+  pub log_level: Option<String>,
+}
+
+impl Configuration {
+  pub fn new<F4, F5>(version: i64, output_limit_bytes: i64, variables: BTreeMap<String, String>, max_running: F4, log_level: F5) -> Configuration where F4: Into<Option<i64>>, F5: Into<Option<String>> {
+    Configuration {
+      version,
+      output_limit_bytes,
+      variables,
+      max_running: max_running.into(),
+      log_level: log_level.into(),
+    }
+  }
+}
+
+impl TSerializable for Configuration {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Configuration> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<i64> = None;
+    let mut f_2: Option<i64> = None;
+    let mut f_3: Option<BTreeMap<String, String>> = None;
+    let mut f_4: Option<i64> = None;
+    let mut f_5: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_i64()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_i64()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let map_ident = i_prot.read_map_begin()?;
+          let mut val: BTreeMap<String, String> = BTreeMap::new();
+          for _ in 0..map_ident.size {
+            let map_key_14 = i_prot.read_string()?;
+            let map_val_15 = i_prot.read_string()?;
+            val.insert(map_key_14, map_val_15);
+          }
+          i_prot.read_map_end()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let val = i_prot.read_i64()?;
+          f_4 = Some(val);
+        },
+        5 => {
+          let val = i_prot.read_string()?;
+          f_5 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Configuration.version", &f_1)?;
+    verify_required_field_exists("Configuration.output_limit_bytes", &f_2)?;
+    verify_required_field_exists("Configuration.variables", &f_3)?;
+    let ret = Configuration {
+      version: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      output_limit_bytes: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      variables: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      max_running: f_4,
+      log_level: f_5,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Configuration");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("version", TType::I64, 1))?;
+    o_prot.write_i64(self.version)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("outputLimitBytes", TType::I64, 2))?;
+    o_prot.write_i64(self.output_limit_bytes)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("variables", TType::Map, 3))?;
+    o_prot.write_map_begin(&TMapIdentifier::new(TType::String, TType::String, self.variables.len() as i32))?;
+    for (k, v) in &self.variables {
+      o_prot.write_string(k)?;
+      o_prot.write_string(v)?;
+    }
+    o_prot.write_map_end()?;
+    o_prot.write_field_end()?;
+    if let Some(fld_var) = self.max_running {
+      o_prot.write_field_begin(&TFieldIdentifier::new("maxRunning", TType::I64, 4))?;
+      o_prot.write_i64(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.log_level {
+      o_prot.write_field_begin(&TFieldIdentifier::new("logLevel", TType::String, 5))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// ChunkRequest
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct ChunkRequest {
+  pub blob: Blob,
+  pub position: i64,
+}
+
+impl ChunkRequest {
+  pub fn new(blob: Blob, position: i64) -> ChunkRequest {
+    ChunkRequest {
+      blob,
+      position,
+    }
+  }
+}
+
+impl TSerializable for ChunkRequest {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<ChunkRequest> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<Blob> = None;
+    let mut f_2: Option<i64> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = Blob::read_from_in_protocol(i_prot)?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_i64()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("ChunkRequest.blob", &f_1)?;
+    verify_required_field_exists("ChunkRequest.position", &f_2)?;
+    let ret = ChunkRequest {
+      blob: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      position: f_2.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("ChunkRequest");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("blob", TType::Struct, 1))?;
+    self.blob.write_to_out_protocol(o_prot)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("position", TType::I64, 2))?;
+    o_prot.write_i64(self.position)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// Chunk
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Chunk {
+  pub position: i64,
+  pub data: Vec<u8>,
+  pub id: Option<String>,
+}
+
+impl Chunk {
+  pub fn new<F3>(position: i64, data: Vec<u8>, id: F3) -> Chunk where F3: Into<Option<String>> {
+    Chunk {
+      position,
+      data,
+      id: id.into(),
+    }
+  }
+}
+
+impl TSerializable for Chunk {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Chunk> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<i64> = None;
+    let mut f_2: Option<Vec<u8>> = None;
+    let mut f_3: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_i64()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_bytes()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Chunk.position", &f_1)?;
+    verify_required_field_exists("Chunk.data", &f_2)?;
+    let ret = Chunk {
+      position: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      data: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      id: f_3,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Chunk");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("position", TType::I64, 1))?;
+    o_prot.write_i64(self.position)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("data", TType::String, 2))?;
+    o_prot.write_bytes(&self.data)?;
+    o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.id {
+      o_prot.write_field_begin(&TFieldIdentifier::new("id", TType::String, 3))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// Failure
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Failure {
+  pub message: Option<String>,
+  pub output: Option<String>,
+  pub trace: Option<String>,
+}
+
+impl Failure {
+  pub fn new<F1, F2, F3>(message: F1, output: F2, trace: F3) -> Failure where F1: Into<Option<String>>, F2: Into<Option<String>>, F3: Into<Option<String>> {
+    Failure {
+      message: message.into(),
+      output: output.into(),
+      trace: trace.into(),
+    }
+  }
+}
+
+impl TSerializable for Failure {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Failure> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = Some("".to_owned());
+    let mut f_2: Option<String> = None;
+    let mut f_3: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_string()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    let ret = Failure {
+      message: f_1,
+      output: f_2,
+      trace: f_3,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Failure");
+    o_prot.write_struct_begin(&struct_ident)?;
+    if let Some(ref fld_var) = self.message {
+      o_prot.write_field_begin(&TFieldIdentifier::new("message", TType::String, 1))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.output {
+      o_prot.write_field_begin(&TFieldIdentifier::new("output", TType::String, 2))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.trace {
+      o_prot.write_field_begin(&TFieldIdentifier::new("trace", TType::String, 3))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+impl Error for Failure {}
+
+impl From<Failure> for thrift::Error {
+  fn from(e: Failure) -> Self {
+    thrift::Error::User(Box::new(e))
+  }
+}
+
+impl Display for Failure {
+  fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+    write!(f, "remote service threw Failure")
   }
 }

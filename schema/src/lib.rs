@@ -4,6 +4,7 @@
 #[allow(unused_imports, clippy::all)]
 #[rustfmt::skip]
 mod generated;
+pub mod message;
 pub mod methods;
 mod wire;
 
@@ -49,6 +50,7 @@ impl Instruct {
             id: self.id.clone(),
             job_id: self.job_id.clone(),
             slot: self.slot.clone(),
+            module_version: self.module_version.clone(),
             ..Self::default()
         }
     }

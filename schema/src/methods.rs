@@ -29,6 +29,9 @@ methods! {
     Probe "probe" (String) -> String;
     AssignCrons "assignCrons" (CronSet) -> String;
     ReadCrontabs "readCrontabs" (String) -> Vec<CrontabFile>;
+    Configure "configure" (Configuration) -> String;
+    ReadFile "readFile" (ChunkRequest) -> Chunk;
+    WriteFile "writeFile" (Chunk) -> String;
     Attach "attach" (Attachment) -> Holdings;
     DataTransport "dataTransport" (Reinstruct) -> String;
     Enrol "enrol" (Enrolment) -> Enrolled;

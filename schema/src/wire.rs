@@ -79,4 +79,4 @@ macro_rules! structs {
 
 structs!(Instruct, Reinstruct, Enrolment, Enrolled, Hello, Welcome, Heartbeat, HeartbeatReply);
 structs!(Attachment, Holdings, Progress, OutputRequest, OutputSlice);
-structs!(CronSet, KeptCrons, CrontabFile);
+structs!(CronSet, KeptCrons, CrontabFile, Configuration, ChunkRequest, Chunk, Failure);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::plan::Planner;
+use crate::workshop::Workshop;
 use drover_model::rights::Rights;
 use drover_model::system::Scheduler;
 use drover_store::{Leadership, Store, Transaction};
@@ -37,6 +38,7 @@ pub struct Parts {
     pub crons: RwLock<Crons>,
     pub definitions: Definitions,
     pub engine: Engine,
+    pub workshop: Workshop,
     pub events: Hub,
     pub audit: AuditLog,
     pub guards: Guards,
@@ -48,6 +50,15 @@ pub struct Parts {
 impl Parts {
     pub fn directory(&self) -> Arc<Directory> {
         self.directory.current()
+    }
+
+    /// `None` if it is ready.
+    pub fn why_unready(&self) -> Option<String> {
+        if self.engine.is_ready() {
+            crate::workshop::first_missing_runtime(&self.directory().stock)
+        } else {
+            Some("the database is failing".into())
+        }
     }
 
     /// Decides something against the fleet and the directory as they stand.

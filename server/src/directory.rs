@@ -1,4 +1,4 @@
-//! Users, tokens, grants, rules and webhooks, held in memory so that a request needs no query to be checked.
+//! Users, tokens, grants, rules, webhooks and the stock, held in memory so that a request needs no query to be checked.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use crate::app::Parts;
 use crate::audit::Entry;
+use crate::stock::Stock;
 
 pub struct Member {
     pub record: UserRecord,
@@ -31,7 +32,7 @@ impl Member {
 #[derive(Default)]
 pub struct Directory {
     pub version: i64,
-    /// Changes with users, grants and rules, but not with each sign-in.
+    /// Changes with users, grants, rules, modules and secrets, but not with each sign-in.
     pub access_digest: String,
     /// By id.
     pub members: HashMap<String, Arc<Member>>,
@@ -42,6 +43,7 @@ pub struct Directory {
     pub grants: Vec<Grant>,
     pub rules: Vec<Rule>,
     pub webhooks: Vec<WebhookRecord>,
+    pub stock: Stock,
 }
 
 impl Directory {
@@ -78,11 +80,13 @@ impl Directory {
         directory.rules =
             reader.documents::<ApprovalRule>().await?.into_iter().map(Rule::new).collect::<Result<_>>()?;
         directory.webhooks = reader.documents().await?;
+        directory.stock = Stock::load(reader).await?;
         let users: BTreeMap<_, _> =
             directory.members.iter().map(|(id, member)| (id, member.user())).collect();
         let rules: Vec<_> = directory.rules.iter().map(|rule| &rule.rule).collect();
         directory.access_digest = crate::keys::sha256(
-            serde_json::json!([users, directory.roles, directory.grants, rules]).to_string(),
+            serde_json::json!([users, directory.roles, directory.grants, rules, directory.stock.for_crons()])
+                .to_string(),
         );
         Ok(directory)
     }

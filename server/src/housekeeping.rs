@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::app::App;
 use crate::caller::Caller;
-use crate::{now, service};
+use crate::{files, now, service};
 
 pub const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
@@ -56,6 +56,8 @@ async fn prune(app: &App) -> Result<Duration> {
         app.audit.prune(app, ago(settings.audit_retention_s)).await?;
     }
     prune_expired_tokens(app).await?;
+    let cutoff = ago(files::KEPT_S.min(settings.job_retention_s.max(3600)));
+    files::prune(app, cutoff, &ids_below(cutoff)).await?;
 
     let _alone = app.fleet.changing.lock().await;
     let mut transaction = app.store.begin_as(app.leadership, None).await?;
@@ -81,10 +83,11 @@ async fn prune_jobs(app: &App, cutoff: Timestamp) -> Result<()> {
         let jobs = transaction.prune_jobs(cutoff, &ids_below(cutoff)).await?;
         let queues = transaction.prune_queues(cutoff, &ids_below(cutoff)).await?;
         let cron_runs = transaction.prune_cron_runs(cutoff).await?;
-        if jobs + queues + cron_runs == 0 {
+        let records = transaction.prune_records(cutoff).await?;
+        if jobs + queues + cron_runs + records == 0 {
             return Ok(());
         }
-        let details = json!({"jobs": jobs, "queues": queues, "cron_runs": cron_runs, "ended_before": cutoff});
+        let details = json!({"jobs": jobs, "queues": queues, "cron_runs": cron_runs, "records": records, "ended_before": cutoff});
         app.commit(transaction, Caller::system().entry("job.prune").details(details)).await?;
     }
 }

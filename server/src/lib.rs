@@ -11,6 +11,7 @@ mod definitions;
 mod directory;
 mod engine;
 mod events;
+mod files;
 mod fleet;
 mod housekeeping;
 mod keys;
@@ -20,7 +21,9 @@ mod outbound;
 mod plan;
 mod service;
 mod startup;
+mod stock;
 mod webhooks;
+mod workshop;
 
 pub use api::{Asset, graphql_schema, openapi};
 pub use audit::verify_export;

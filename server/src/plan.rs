@@ -1,18 +1,18 @@
 //! From a request to work that has passed every check. People, queues and crons all start work through here.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use drover_model::access::Permission;
 use drover_model::batch::Rollout;
-use drover_model::jobs::{Approval, JobSpec, JobState};
-use drover_model::queues::{QueueSpec, QueueState, StepTarget};
+use drover_model::jobs::{Approval, BUILT_IN, JobSpec, JobState};
+use drover_model::queues::{QueueSpec, QueueState, StepSpec, StepTarget};
 use drover_model::rights::{Kind, Rights, Rule, Work};
 use drover_model::target::Candidate;
 use drover_model::{Error, Result, names};
 use drover_store::clearance::{Clearance, Reach};
 use drover_store::executions::{ExecutionRow, ExecutionStatus};
-use drover_store::jobs::{JobRecord, JobRow, JobStatus, Owner};
+use drover_store::jobs::{JobRecord, JobRow, JobStatus, Owner, Params};
 use drover_store::queues::{QueueRecord, QueueRow, QueueStatus};
 use serde_json::json;
 
@@ -48,13 +48,15 @@ pub struct Submission {
 
 impl Planner<'_> {
     /// The user to put in the instruction. If the work is not allowed, the error is the host and the user.
-    pub fn user_on(self, host: &Host, kind: Kind, run_as: Option<&str>) -> Result<Option<String>, String> {
-        let may_run_as =
-            |run_as| self.rights.may(Permission::Run, Work { host: host.candidate(), kind, run_as });
+    pub fn user_on(self, host: &Host, kind: Kind, reach: &Reach) -> Result<Option<String>, String> {
+        let may_run_as = |run_as| {
+            self.rights
+                .may(Permission::Run, Work { host: host.candidate(), kind, run_as, secrets: &reach.secrets })
+        };
         // Who the agent is, is only its own word. So where a grant depends on that, the user goes into
         // the instruction, and the agent runs as that user or not at all.
         let own_user = host.contact.facts.get("user").map_or("root", String::as_str);
-        let user = run_as.or((!may_run_as(None)).then_some(own_user));
+        let user = reach.run_as.as_deref().or((!may_run_as(None)).then_some(own_user));
         if may_run_as(user) {
             Ok(user.map(Into::into))
         } else {
@@ -62,12 +64,75 @@ impl Planner<'_> {
         }
     }
 
-    fn users(self, hosts: &[&Host], kind: Kind, run_as: Option<&str>) -> Result<Vec<Option<String>>> {
-        let users = || hosts.iter().map(|host| self.user_on(host, kind, run_as));
+    fn users(self, hosts: &[&Host], granted_as: Option<&str>, reach: &Reach) -> Result<Vec<Option<String>>> {
+        let users = || {
+            hosts
+                .iter()
+                .map(|host| self.user_on(host, Kind { module: &reach.module, queue: granted_as }, reach))
+        };
         users().collect::<Result<_, _>>().map_err(|_| {
             let denied = names::some_of(users().filter_map(Result::err), 5);
-            Error::forbidden(format!("you may not run `{}` on {denied}; nothing was run", kind.module))
+            let with = if reach.secrets.is_empty() {
+                String::new()
+            } else {
+                format!(" with the secret {}", names::some_of(&reach.secrets, 5))
+            };
+            Error::forbidden(format!("you may not run `{}`{with} on {denied}; nothing was run", reach.module))
         })
+    }
+
+    /// Checks the job on these hosts, and adds it to `clearance`. Returns each host's user and version.
+    fn admit(
+        self,
+        job: &JobSpec,
+        hosts: &[&Host],
+        clearance: &mut Clearance,
+    ) -> Result<Vec<ExecutionStatus>> {
+        let stock = &self.directory.stock;
+        let users = self.users(hosts, clearance.granted_as.as_deref(), &Reach::new(job, None, []))?;
+        let (mut by_version, mut statuses) = (BTreeMap::<Option<String>, Vec<&String>>::new(), Vec::new());
+        for (host, user) in hosts.iter().zip(users) {
+            stock.secrets_on(job, host)?;
+            let module_version =
+                stock.version_on(&job.module, host)?.map(|version| version.manifest.version.clone());
+            by_version.entry(module_version.clone()).or_default().push(&host.record.id);
+            statuses.push(ExecutionStatus { user, module_version, ..ExecutionStatus::default() });
+        }
+        for (version, host_ids) in by_version {
+            clearance.extend(Reach::new(job, version, host_ids));
+        }
+        Ok(statuses)
+    }
+
+    /// Against each version that the hosts would run.
+    fn check_params(self, job: &JobSpec, hosts: &[&Host]) -> Result<()> {
+        let (stock, mut checked) = (&self.directory.stock, HashSet::new());
+        for host in hosts {
+            match stock.version_on(&job.module, host)? {
+                Some(version) if checked.insert(&version.digest) => {
+                    _ = version.manifest.fill(&job.params.clone().unwrap_or_default())?
+                }
+                Some(_) => {}
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// A published module gets those of the queue's values that it has parameters for.
+    pub fn job_of_step(self, step: &StepSpec, target: String, values: &Params) -> Result<JobSpec> {
+        let mut job = step.job(target, values)?;
+        if let Some(module) = self.directory.stock.modules.get(&job.module) {
+            let is_declared = |name: &String| {
+                module.in_use().any(|version| {
+                    version.manifest.params.as_ref().is_some_and(|params| params.contains_key(name))
+                })
+            };
+            for (name, value) in values.iter().filter(|(name, _)| is_declared(name)) {
+                job.params.get_or_insert_default().entry(name.clone()).or_insert(value.clone());
+            }
+        }
+        Ok(job)
     }
 
     /// A rule counts all the hosts of a queue together, or many small steps would be a way round it.
@@ -100,15 +165,14 @@ impl Planner<'_> {
 
     pub fn job_on(self, spec: JobSpec, granted_as: Option<&str>, hosts: &[&Host]) -> Result<JobPlan> {
         Rollout::new(spec.batch.as_deref(), spec.max_failures.as_deref(), hosts.len() as u32)?;
-        let users =
-            self.users(hosts, Kind { module: &spec.module, queue: granted_as }, spec.run_as.as_deref())?;
+        let mut clearance = Clearance { granted_as: granted_as.map(Into::into), ..Clearance::default() };
+        let statuses = self.admit(&spec, hosts, &mut clearance)?;
+        self.check_params(&spec, hosts)?;
         let executions = hosts
             .iter()
-            .zip(users)
+            .zip(statuses)
             .zip(0..)
-            .map(|((host, user), position)| execution_on(host, user, position));
-        let mut clearance = Clearance::default();
-        clearance.extend(&spec.module, spec.run_as.as_deref(), hosts.iter().map(|host| &host.record.id));
+            .map(|((host, status), position)| execution_on(host, status, position));
         self.ask_approval(&mut clearance);
         Ok(JobPlan { executions: executions.collect(), spec, clearance })
     }
@@ -149,12 +213,12 @@ impl Planner<'_> {
     pub fn clear(self, queue: &QueueRow, mut clearance: Clearance) -> Result<Clearance> {
         let (graph, steps) = (queue.spec.check()?, queue.spec.steps());
         let (granted_as, is_resumed) = (clearance.granted_as.clone(), !clearance.reach.is_empty());
-        let kind = |module| Kind { module, queue: granted_as.as_deref() };
+
         let (mut targets, mut checked) = (vec![None; steps.len()], HashSet::new());
         let mut resolved: HashMap<Option<&String>, Vec<&Host>> = HashMap::new();
-        for Reach { module, run_as, host_ids } in &clearance.reach.clone() {
-            let hosts: Vec<&Host> = host_ids.iter().filter_map(|id| self.hosts.by_id.get(id)).collect();
-            self.users(&hosts, Kind { module, queue: granted_as.as_deref() }, run_as.as_deref())?;
+        for reach in &clearance.reach {
+            let hosts: Vec<&Host> = reach.host_ids.iter().filter_map(|id| self.hosts.by_id.get(id)).collect();
+            self.users(&hosts, granted_as.as_deref(), reach)?;
         }
         resolved.insert(
             None,
@@ -165,11 +229,11 @@ impl Planner<'_> {
                 Some(StepTarget::Hosts(text)) => Some(text),
                 _ => graph.hosts_from[at].and_then(|source| targets[source]),
             };
-            let (target, run_as) = (targets[at], step.run_as.as_deref());
-            let Some(module) = step.module().filter(|module| checked.insert((target, *module, run_as)))
-            else {
+            let (target, Some(module)) = (targets[at], step.module()) else { continue };
+            let is_new = checked.insert((target, module, &step.run_as, &step.secrets));
+            if !is_new && BUILT_IN.contains(&module) {
                 continue;
-            };
+            }
             if let Some(text) = target.filter(|_| !resolved.contains_key(&target)) {
                 match self.hosts.resolve(self.rights, text) {
                     Ok(hosts) => resolved.insert(target, hosts),
@@ -178,8 +242,12 @@ impl Planner<'_> {
                     Err(error) => return Err(step.blame(error)),
                 };
             }
-            self.users(&resolved[&target], kind(module), run_as).map_err(|error| step.blame(error))?;
-            clearance.extend(module, run_as, resolved[&target].iter().map(|host| &host.record.id));
+            let (hosts, job) = (&resolved[&target], self.job_of_step(step, "*".into(), &queue.record.values));
+            let admitted = job.and_then(|job| {
+                is_new.then(|| self.admit(&job, hosts, &mut clearance)).transpose()?;
+                self.check_params(&job, hosts)
+            });
+            admitted.map_err(|error| step.blame(error))?;
         }
         self.ask_approval(&mut clearance);
         let pins =
@@ -222,15 +290,19 @@ impl Planner<'_> {
         let is_allowed = |reach: &Reach, host: Candidate| {
             self.rights.may(
                 permission,
-                Work { host, kind: clearance.kind(reach), run_as: reach.run_as.as_deref().or(Some("root")) },
+                Work {
+                    host,
+                    kind: clearance.kind(reach),
+                    run_as: reach.run_as.as_deref().or(Some("root")),
+                    secrets: &reach.secrets,
+                },
             )
         };
         self.passes(clearance, is_allowed).unwrap_or_else(|| self.rights.has_everywhere(permission))
     }
 }
 
-pub fn execution_on(host: &Host, user: Option<String>, position: u32) -> ExecutionRow {
-    let status = ExecutionStatus { user, ..ExecutionStatus::default() };
+pub fn execution_on(host: &Host, status: ExecutionStatus, position: u32) -> ExecutionRow {
     ExecutionRow {
         position,
         host_id: host.record.id.clone(),
@@ -250,8 +322,18 @@ impl JobPlan {
         let state = if clearance.awaits_approval() { JobState::AwaitingApproval } else { JobState::Running };
         let Clearance { approval, approver_groups, .. } = clearance;
         let counts = executions.iter().map(|execution| execution.state).collect();
+        let module_versions =
+            executions.iter().filter_map(|execution| execution.status.module_version.clone()).collect();
         let mut job = JobRow {
-            record: JobRecord { spec, summary, approver_groups, created_at: now(), ..record }.into(),
+            record: JobRecord {
+                spec,
+                summary,
+                module_versions,
+                approver_groups,
+                created_at: now(),
+                ..record
+            }
+            .into(),
             status: JobStatus { state, approval, counts, ..JobStatus::default() },
             params,
         };
@@ -264,10 +346,12 @@ impl JobPlan {
     }
 }
 
-/// Covers all that decides what runs where. The built-in modules have the agent's version, and none of their own.
+/// Covers all that decides what runs where.
 pub fn job_fingerprint(keys: &Keys, job: &JobRow, executions: &[ExecutionRow]) -> String {
-    let hosts: Vec<_> =
-        executions.iter().map(|execution| (&execution.host_id, &execution.status.user)).collect();
+    let hosts: Vec<_> = executions
+        .iter()
+        .map(|execution| (&execution.host_id, &execution.status.user, &execution.status.module_version))
+        .collect();
     keys.digest(&json!([job.record.id, job.record.owner.user_id, job.record.spec, job.params, hosts]))
 }
 
@@ -297,6 +381,12 @@ pub fn describe_job(entry: Entry, job: &JobRow, executions: &[ExecutionRow]) -> 
     details["hosts"] = executions.iter().map(|execution| execution.host.as_str()).collect();
     (details["approval"], details["retry_of_id"]) = (json!(job.status.approval), json!(record.retry_of));
     details["owner"] = json!(record.owner.name);
+    // In `secrets`, a name under a variable such as PASSWORD is taken for a value and removed.
+    for (field, names) in
+        [("module_versions", &record.module_versions), ("secret_names", &record.spec.secret_names())]
+    {
+        details[field] = json!(Some(names).filter(|names| !names.is_empty()));
+    }
     if let Some(link) = &record.step {
         (details["queue_id"], details["step"]) = (json!(link.queue_id), json!(link.step));
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
@@ -21,6 +22,7 @@ use crate::fleet::{self, Fleet};
 use crate::keys::Keys;
 use crate::options::{Options, Storage};
 use crate::service::console;
+use crate::workshop::Workshop;
 use crate::{certificates, housekeeping, outbound, webhooks};
 
 /// For the libraries that take rustls's process-wide provider.
@@ -66,6 +68,19 @@ async fn open(storage: &Storage) -> anyhow::Result<(Store, Keys)> {
     let store = Store::open(&location).await.context("cannot open the database")?;
     let keys = Keys::load_or_create(&store, &storage.key_file()).await?;
     Ok((store.keyed(&keys.document_secret), keys))
+}
+
+/// All that holds a key or a record, wherever the options have put it.
+fn private_files(options: &Options) -> anyhow::Result<impl Iterator<Item = PathBuf> + use<>> {
+    let mut paths = vec![options.storage.folder(), options.storage.key_file()];
+    if let Location::Sqlite(path) = options.storage.location()? {
+        paths.extend(["", "-wal", "-shm"].map(|ending| format!("{}{ending}", path.display()).into()));
+    }
+    let passwords = std::env::var_os("PGPASSFILE")
+        .map(Into::into)
+        .into_iter()
+        .chain(std::env::home_dir().map(|home| home.join(".pgpass")));
+    Ok(paths.into_iter().chain(options.tls_key.clone()).chain(options.common.config.clone()).chain(passwords))
 }
 
 /// The addresses by which others reach this scheduler.
@@ -163,11 +178,13 @@ impl Scheduler {
             ready: true,
             url: addresses.url,
             version: env!("CARGO_PKG_VERSION").into(),
+            runtimes: Vec::new(),
             epoch: leadership.epoch,
             started_at: crate::now(),
         };
         let (engine, inbox) = Engine::new();
         let app = App::new(Parts {
+            workshop: Workshop::new(private_files(&options)?),
             options,
             scheduler,
             advertised: addresses.advertised,

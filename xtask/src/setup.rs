@@ -1,5 +1,6 @@
 //! Gets what the tasks need and the machine lacks, and says what it installs.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,14 +10,17 @@ use crate::shell::{command, find, output, root, run, tools};
 
 pub const WASM: &str = "wasm32-unknown-unknown";
 
+fn is_root() -> bool {
+    output(&mut command("id", &["-u"])).is_some_and(|uid| uid == "0")
+}
+
 fn install_package(package: &str) -> Outcome {
     if find("apt-get").is_none() {
         return Err(format!("please install your system's equivalent of Debian's `{package}`").into());
     }
     eprintln!("Installing the system package {package}");
-    let is_root = output(&mut command("id", &["-u"])).is_some_and(|uid| uid == "0");
     let apt = || {
-        let mut apt = if is_root { command("env", &[]) } else { command("sudo", &["env"]) };
+        let mut apt = if is_root() { command("env", &[]) } else { command("sudo", &["env"]) };
         apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
         apt
     };
@@ -90,6 +94,42 @@ pub fn faketime() -> Outcome<PathBuf> {
         install_package("libfaketime")?;
     }
     locate().ok_or_else(|| "libfaketime is not in /usr/lib".into())
+}
+
+/// Returns the folder that holds `dotnet`, which Debian does not package.
+pub fn dotnet() -> Outcome<PathBuf> {
+    // Under root a Processor runs as `nobody`, who may have no way into the clone.
+    let prefix = if is_root() { PathBuf::from("/opt/drover-test-dotnet") } else { tools().join("dotnet") };
+    let folder =
+        find("dotnet").and_then(|path| Some(path.parent()?.to_owned())).unwrap_or(prefix.join("lib/dotnet"));
+    if !folder.join("dotnet").exists() {
+        eprintln!("Installing conda-forge's .NET SDK into {}", prefix.display());
+        let mut micromamba = command("micromamba", &["create", "-y", "-q", "-c", "conda-forge", "-p"]);
+        run(micromamba.arg(&prefix).arg("dotnet-sdk=10"))
+            .map_err(|error| format!("{error}; please install the .NET SDK, 8 or later"))?;
+    }
+    Ok(folder)
+}
+
+/// A `PATH` that has the runtime and the compiler of each language that modules are written in.
+pub fn module_tools(first: Option<&Path>) -> Outcome<[(&'static str, OsString); 2]> {
+    program("python3", "python3")?;
+    program("javac", "default-jdk-headless")?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = first.map(Into::into).into_iter().chain(std::env::split_paths(&path)).chain([dotnet()?]);
+    Ok([("PATH", std::env::join_paths(folders)?), ("DOTNET_CLI_TELEMETRY_OPTOUT", "1".into())])
+}
+
+/// Unpacks the server into `.tools/sshd`, since installing it would start it on a public port.
+pub fn sshd() -> Outcome {
+    let folder = tools().join("sshd");
+    if Path::new("/usr/sbin/sshd").exists() || folder.join("usr/sbin/sshd").exists() {
+        return Ok(());
+    }
+    eprintln!("Unpacking Debian's openssh-server into {}", folder.display());
+    fs::create_dir_all(&folder)?;
+    let unpack = "apt-get -qq download openssh-server libwrap0 && for package in *.deb; do dpkg -x \"$package\" .; done";
+    run(command("sh", &["-c", unpack]).current_dir(folder))
 }
 
 pub fn browser() -> Outcome<PathBuf> {

@@ -25,7 +25,9 @@ pub fn test() -> Outcome {
     run(&mut command("cargo", &["build", "--locked"]))?;
     // Most tests wait on other processes, so more of them than cores can run at once.
     let tools = [("POSTGRES_BIN", postgres), ("LIBFAKETIME", faketime), ("PYTHON", python.join("python"))];
-    run(command("cargo", &["test", "--locked", "--", "--test-threads=6"]).envs(tools))?;
+    run(command("cargo", &["test", "--locked", "--", "--test-threads=6"])
+        .envs(tools)
+        .envs(setup::module_tools(None)?))?;
     let binaries = target().join("debug");
     run(command(python.join("python"), &["e2e/fuzz/run.py"]).env("DROVER_BIN", &binaries))?;
     run(command("npm", &["test"]).env("CHROMIUM", browser).env("DROVER_BIN", &binaries))
@@ -37,6 +39,7 @@ fn lint(python: &Path) -> Outcome {
     run(&mut command("shellcheck", &[".ci/run"]))?;
     run(&mut command("npm", &["run", "lint"]))?;
     run(&mut command(python.join("ruff"), &["check", "--no-cache", "e2e"]))?;
+    run(command("sh", &["modules/lint.sh"]).envs(setup::module_tools(Some(python))?))?;
     let dashboard = ["clippy", "--locked", "--package", "drover-frontend", "--target", setup::WASM];
     run(setup::wasm_cargo()?.args(dashboard).arg("--target-dir").arg(target().join("dashboard")).args(DENY))?;
     run(command("cargo", &["clippy", "--locked", "--all-targets"]).args(DENY))
@@ -53,6 +56,10 @@ pub fn export_contracts() -> Outcome {
 
 pub fn bench(arguments: &[String]) -> Outcome {
     setup::wasm_target()?;
+    if arguments.iter().all(|word| word == "postgres") || arguments.contains(&"files".into()) {
+        setup::program("scp", "openssh-client")?;
+        setup::sshd()?;
+    }
     run(&mut command("cargo", &["build", "--locked", "--release"]))?;
-    run(command(target().join("release/drover-bench"), &[]).args(arguments))
+    run(command(target().join("release/drover-bench"), &[]).args(arguments).envs(setup::module_tools(None)?))
 }

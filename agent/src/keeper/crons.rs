@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
 
 use drover_model::Timestamp;
 use drover_model::schedule::Schedule;
 use drover_model::timetable::{CORRECTION_MS, Cursor, Timetable, Verdict};
-use drover_schema::{
-    Assignment, Attachment, CronSet, Ending, Instruct, KeptCrons, Slot, Wire, decode, encode,
-};
-use drover_startup::{files, wall_ms};
+use drover_schema::{Assignment, Attachment, Blob, CronSet, Ending, Instruct, KeptCrons, Slot};
+use drover_startup::wall_ms;
 
 use super::execution::not_run;
 use super::journal::Journal;
+use super::kept;
 
 const FILE: &str = "crons";
 
@@ -104,10 +102,7 @@ impl Crons {
     }
 
     fn restore(&mut self, journal: &mut Journal) -> anyhow::Result<Attachment> {
-        let Some(bytes) = files::read_if_present(Path::new(FILE))? else { return Ok(Attachment::default()) };
-        let (crc, body) = bytes.split_first_chunk().unwrap_or((&[1; 4], &[]));
-        anyhow::ensure!(*crc == crc32fast::hash(body).to_be_bytes(), "their file is damaged");
-        let kept = decode(body, KeptCrons::read)?;
+        let Some(kept) = kept::load::<KeptCrons>(FILE)? else { return Ok(Attachment::default()) };
         anyhow::ensure!(kept.place == self.place, "this data folder is a copy");
         for assignment in kept.crons {
             // A journal that has lost its place must not lead to a second run.
@@ -133,9 +128,11 @@ impl Crons {
             place: self.place.clone(),
             boot_id: self.boot_id.clone(),
         };
-        let mut body = Vec::new();
-        encode(&mut body, |output| kept.write(output));
-        files::write_private(Path::new(FILE), &[&crc32fast::hash(&body).to_be_bytes()[..], &body].concat())
+        kept::save(FILE, &kept)
+    }
+
+    pub fn packages(&self) -> Vec<Blob> {
+        self.held.values().filter_map(|held| held.assignment.work.module_package.clone()).collect()
     }
 
     /// Takes up a new set. A cron that stays goes on from the slot that it had reached.

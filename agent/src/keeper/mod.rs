@@ -1,11 +1,16 @@
 //! The keeper: a second process that owns the running commands and their results, so that the agent
 //! can stop, crash or be replaced around it.
 
+mod cache;
 mod crons;
 mod execution;
 mod journal;
+mod kept;
+mod live_output;
+mod policy;
 mod records;
 mod state;
+mod transfer;
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,6 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use drover_link::{Calls, Link, Options};
 use drover_startup::files;
+use nix::sys::stat::{Mode, umask};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{Instant, sleep};
 
@@ -63,6 +69,9 @@ pub async fn serve(place: String, boot_id: String) -> anyhow::Result<()> {
     let Some(_lock) = files::try_lock("keeper.lock".as_ref())? else { return Ok(()) };
     let journal = journal::Journal::open("journal".as_ref()).context("cannot open the journal")?;
     let _ = std::fs::remove_file(SOCKET);
+    // Whoever can connect can run commands. Those keep the usual mask.
+    let usual = umask(Mode::from_bits_truncate(0o077));
     let listener = UnixListener::bind(SOCKET).context("cannot make the keeper's socket")?;
+    umask(usual);
     state::Keeper::new(journal, place, boot_id).run(listener).await
 }

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_link::{Call, Calls, Link, LinkError, Options};
+use drover_model::host_config::DEFAULT_OUTPUT_LIMIT_BYTES;
 use drover_model::timetable::CORRECTION_MS;
-use drover_runner::Account;
+use drover_runner::{Account, Mask};
 use drover_schema::methods::{
-    AssignCrons, Attach, DataTransport, InvokeAsync, InvokeSync, Method, ReadOutput, ReportProgress,
+    AssignCrons, Attach, Configure, DataTransport, InvokeAsync, InvokeSync, Method, ReadOutput,
+    ReportProgress,
 };
 use drover_schema::{
-    Attachment, Ending, Holdings, Instruct, OutputRequest, OutputSlice, Progress, Reinstruct, Slot,
+    Attachment, Configuration, Ending, Holdings, Instruct, OutputRequest, OutputSlice, Progress, Reinstruct,
+    Slot,
 };
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
@@ -19,10 +22,14 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::crons::Crons;
-use super::execution::{self, LiveOutput, Surroundings, not_run};
+use super::execution::{self, Surroundings, not_run};
 use super::journal::Journal;
+use super::kept;
+use super::live_output::LiveOutput;
+use super::transfer::Uplink;
 use crate::facts::clock_ms;
 
+const SETTINGS_FILE: &str = "settings";
 const MAX_WAITING: usize = 10_000;
 const MAX_DELIVERIES: usize = 16;
 const REDELIVERY_PAUSE: Duration = Duration::from_secs(1);
@@ -47,6 +54,7 @@ pub struct Keeper {
     journal: Journal,
     host: Surroundings,
     crons: Crons,
+    prefetches: JoinSet<()>,
     crons_wait_until: Instant,
     /// Not yet journalled: if the keeper dies, the scheduler sends these again.
     waiting: VecDeque<Instruct>,
@@ -62,9 +70,24 @@ pub struct Keeper {
 impl Keeper {
     pub fn new(mut journal: Journal, place: String, boot_id: String) -> Self {
         let (crons, attachment) = Crons::load(&mut journal, place, boot_id);
+        let kept = kept::load(SETTINGS_FILE).inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten();
+        let configuration = kept.unwrap_or(Configuration {
+            output_limit_bytes: DEFAULT_OUTPUT_LIMIT_BYTES.into(),
+            ..Configuration::default()
+        });
+        drover_startup::set_log_level(configuration.log_level.as_deref());
         Self {
             journal,
-            host: Surroundings { attachment, own_account: Account::current(), output_grew: Arc::default() },
+            host: Surroundings {
+                attachment: attachment.into(),
+                configuration: configuration.into(),
+                own_account: Account::current(),
+                output_grew: Arc::default(),
+                uplink: Uplink::new(),
+                cache: Arc::default(),
+                pools: Default::default(),
+            },
+            prefetches: JoinSet::new(),
             crons,
             crons_wait_until: Instant::now(),
             waiting: VecDeque::new(),
@@ -82,6 +105,7 @@ impl Keeper {
     pub async fn run(mut self, listener: UnixListener) -> anyhow::Result<()> {
         let mut connection: Option<(Link, Calls)> = None;
         self.see_orphans_out();
+        self.fetch_for_crons();
         let (mut alone_since, output_grew) = (None, self.host.output_grew.clone());
         loop {
             let is_alone = connection.is_none();
@@ -93,30 +117,31 @@ impl Keeper {
                     .min(LONGEST_CRON_SLEEP_MS)
             });
             tokio::select! {
-            () = async { sleep(Duration::from_millis(cron_sleep_ms.unwrap_or_default() as u64)).await }, if cron_sleep_ms.is_some() => {}
-            accepted = listener.accept(), if is_alone => {
-                connection = greet(accepted?.0);
-                if alone_since.is_none_or(|since: Instant| since.elapsed() > LINGER) {
-                    self.crons_wait_until = Instant::now() + NEWS_TIME;
-                }
-            }
-            call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
-                Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
-                Err(_) => {
-                    (connection, self.agent) = (None, None);
-                    alone_since = Some(Instant::now());
-                    self.deliveries = JoinSet::new();
-                }
-            },
-            Some(result) = self.endings.join_next() => self.finish(result?),
-            Some(delivery) = self.deliveries.join_next() => match delivery? {
-                (id, Ok(_)) => self.journal.release(&id),
-                (id, Err(_)) => self.undelivered.push_back(id),
-            },
-            () = output_grew.notified(), if self.chores_due.is_none() => self.plan_chores(),
-            () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
-            () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
-                    }
+                        () = async { sleep(Duration::from_millis(cron_sleep_ms.unwrap_or_default() as u64)).await }, if cron_sleep_ms.is_some() => {}
+                        accepted = listener.accept(), if is_alone => {
+                            connection = greet(accepted?.0);
+                            if alone_since.is_none_or(|since: Instant| since.elapsed() > LINGER) {
+                                self.crons_wait_until = Instant::now() + NEWS_TIME;
+                            }
+                        }
+                        call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
+                            Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
+                            Err(_) => {
+                                (connection, self.agent) = (None, None);
+            self.host.uplink.link.send_replace(None);
+                                alone_since = Some(Instant::now());
+                                self.deliveries = JoinSet::new();
+                            }
+                        },
+                        Some(result) = self.endings.join_next() => self.finish(result?),
+                        Some(delivery) = self.deliveries.join_next() => match delivery? {
+                            (id, Ok(_)) => self.journal.release(&id),
+                            (id, Err(_)) => self.undelivered.push_back(id),
+                        },
+                        () = output_grew.notified(), if self.chores_due.is_none() => self.plan_chores(),
+                        () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
+                        () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
+                                }
             // A host whose agent has been stopped starts nothing by itself.
             if connection.is_some() {
                 self.fire_crons();
@@ -157,7 +182,13 @@ impl Keeper {
                 self.fire_crons();
                 self.crons_wait_until = Instant::now();
                 let assigned = self.crons.assign(set, &self.host.attachment, &mut self.journal);
+                self.fetch_for_crons();
                 call.answer::<AssignCrons>(assigned.map(|()| String::new()));
+            }
+            Configure::NAME => {
+                let Ok(configuration) = call.argument::<Configure>() else { return };
+                self.configure(configuration);
+                call.reply::<Configure>(&String::new());
             }
             InvokeAsync::NAME => {
                 let Ok(instructs) = call.argument::<InvokeAsync>() else { return };
@@ -189,7 +220,8 @@ impl Keeper {
     }
 
     fn attach(&mut self, attachment: Attachment, agent: &Link) -> std::io::Result<Holdings> {
-        self.host.attachment = attachment;
+        self.host.attachment = attachment.into();
+        self.host.uplink.link.send_replace(Some(agent.clone()));
         self.journal.take_finished();
         self.agent = Some(agent.clone());
         self.undelivered =
@@ -205,6 +237,31 @@ impl Keeper {
             journal_seq: self.journal.admitted(),
             executions,
         })
+    }
+
+    /// Kept on disk for the crons that this host fires before it next hears from a scheduler.
+    fn configure(&mut self, configuration: Configuration) {
+        if configuration != *self.host.configuration
+            && let Err(error) = kept::save(SETTINGS_FILE, &configuration)
+        {
+            tracing::warn!("these settings last only until the keeper stops: {error}");
+        }
+        drover_startup::set_log_level(configuration.log_level.as_deref());
+        self.host.configuration = configuration.into();
+    }
+
+    /// Ahead of their slots, at which there may be no scheduler.
+    fn fetch_for_crons(&mut self) {
+        let (packages, Surroundings { cache, uplink, .. }) = (self.crons.packages(), self.host.clone());
+        *cache.pinned.lock() = packages.iter().map(|package| package.digest.clone()).collect();
+        self.prefetches = JoinSet::new();
+        self.prefetches.spawn(async move {
+            for package in packages {
+                if let Err(error) = cache.install(&package, &uplink).await {
+                    tracing::warn!("cannot fetch the module of a cron: {error:#}");
+                }
+            }
+        });
     }
 
     fn knows(&self, id: &str) -> bool {
@@ -254,7 +311,8 @@ impl Keeper {
     }
 
     fn room(&self) -> usize {
-        (self.host.attachment.max_running as usize).saturating_sub(self.running.len())
+        (self.host.configuration.max_running.unwrap_or(self.host.attachment.max_running) as usize)
+            .saturating_sub(self.running.len())
     }
 
     fn room_for_crons(&self) -> usize {
@@ -311,7 +369,9 @@ impl Keeper {
 
     /// Counts it as running. Returns its output, and what tells it of a cancel.
     fn watch(&mut self, instruct: &Instruct) -> (LiveOutput, oneshot::Receiver<()>) {
-        let ((cancel, cancelled), output) = (oneshot::channel(), LiveOutput::new());
+        let mask = Mask::new(instruct.secrets.iter().flatten().map(|(_, value)| value));
+        let ((cancel, cancelled), output) =
+            (oneshot::channel(), LiveOutput::new(self.host.configuration.output_limit_bytes as usize, mask));
         let running = Running {
             began: Instant::now(),
             output: output.clone(),

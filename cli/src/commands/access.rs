@@ -58,6 +58,9 @@ pub struct Limits {
     /// Only these saved queues, and no shell
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     queues: Option<Vec<String>>,
+    /// The secrets that it may use; '*' is any
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    secrets: Option<Vec<String>>,
     /// The users to run as, the agent's own included; '*' is any
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     run_as: Option<Vec<String>>,
@@ -167,11 +170,24 @@ pub enum RuleCommand {
 fn grants_table(grants: &[Grant]) -> String {
     let row = |grant: &Grant| {
         let to = grant.user.clone().unwrap_or_else(|| format!("group:{}", print::joined(&grant.group)));
-        let [modules, queues, run_as] =
-            [&grant.modules, &grant.queues, &grant.run_as].map(|names| print::joined(names.iter().flatten()));
-        [grant.id.clone(), to, grant.role.clone(), print::joined(&grant.hosts), modules, queues, run_as]
+        let [modules, queues, secrets, run_as] =
+            [&grant.modules, &grant.queues, &grant.secrets, &grant.run_as]
+                .map(|names| print::joined(names.iter().flatten()));
+        [
+            grant.id.clone(),
+            to,
+            grant.role.clone(),
+            print::joined(&grant.hosts),
+            modules,
+            queues,
+            secrets,
+            run_as,
+        ]
     };
-    print::table(["id", "to", "role", "hosts", "modules", "queues", "run as"], grants.iter().map(row))
+    print::table(
+        ["id", "to", "role", "hosts", "modules", "queues", "secrets", "run as"],
+        grants.iter().map(row),
+    )
 }
 
 impl Command {
@@ -187,7 +203,7 @@ impl Command {
                     [group.name.clone(), print::joined(&group.members)]
                 })
             }
-            Self::Grant { to, role, limits: Limits { hosts, modules, queues, run_as } } => {
+            Self::Grant { to, role, limits: Limits { hosts, modules, queues, secrets, run_as } } => {
                 let group = to.strip_prefix("group:").map(String::from);
                 let input = NewGrant {
                     user: group.is_none().then_some(to),
@@ -196,6 +212,7 @@ impl Command {
                     hosts,
                     modules: set(modules),
                     queues: set(queues),
+                    secrets: set(secrets),
                     run_as: set(run_as),
                 };
                 let grant = client.call(&CreateGrant { input })?;
@@ -270,13 +287,14 @@ impl TokenCommand {
                 name,
                 ttl,
                 permissions,
-                limits: Limits { hosts, modules, queues, run_as },
+                limits: Limits { hosts, modules, queues, secrets, run_as },
             } => {
                 let scope = Scope {
                     permissions: permissions.map(FromIterator::from_iter),
                     hosts,
                     modules: set(modules),
                     queues: set(queues),
+                    secrets: set(secrets),
                     run_as: set(run_as),
                 };
                 let input = NewToken {

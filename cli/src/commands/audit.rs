@@ -77,7 +77,7 @@ pub struct Filter {
     after_seq: Option<i64>,
 }
 
-fn moment(text: &str) -> Result<Timestamp> {
+pub fn moment(text: &str) -> Result<Timestamp> {
     // A bare number would more likely be a year than seconds.
     let ago = seconds(text).ok().filter(|_| text.ends_with(char::is_alphabetic));
     ago.map_or_else(

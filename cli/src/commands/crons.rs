@@ -185,7 +185,7 @@ impl Details {
             }
             return Ok(CronChange { queue: Some(queues::with_values(queue, params)?), ..change });
         }
-        let mut job = tuning.applied_to(before.job.unwrap_or_default());
+        let mut job = tuning.applied_to(before.job.unwrap_or_default())?;
         if let Some(module) = module {
             job.params.iter_mut().for_each(|old| {
                 old.retain(|name, _| module == SHELL && name != "command" && name != "script")

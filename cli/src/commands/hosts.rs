@@ -62,6 +62,8 @@ pub enum Command {
         #[arg(required = true, value_name = "KEY=VALUE|KEY-", value_parser = label_change)]
         labels: Vec<(String, Option<String>)>,
     },
+    /// Show or change the settings of a host, a label or all hosts
+    Config(super::host_config::Config),
     /// Print a host's own system and user crontabs
     Crontabs { name: String },
     /// Cut a host's link, and refuse its key for good
@@ -91,6 +93,7 @@ impl Command {
                     format!("{}: {}", host.name, print::pairs(&host.labels))
                 })
             }
+            Self::Config(command) => command.run(client),
             Self::Crontabs { name } => super::crontabs::show(client, name),
             Self::Revoke { name } => {
                 client.call_and_show(RevokeHost { name }, |host| format!("Revoked {}", host.name))

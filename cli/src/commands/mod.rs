@@ -4,10 +4,14 @@ pub mod access;
 pub mod audit;
 pub mod crons;
 pub mod crontabs;
+pub mod files;
+pub mod host_config;
 pub mod hosts;
 pub mod jobs;
+pub mod modules;
 pub mod queues;
 pub mod run;
+pub mod secrets;
 pub mod system;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +32,7 @@ fn read_input(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     String::from_utf8(read_input(path)?).map_err(|error| {
         Error::invalid(format!("{} is not UTF-8 text ({error}); save it as UTF-8", path.display()))
     })

@@ -115,7 +115,11 @@ pub struct Start {
 }
 
 pub fn read(path: &Path) -> Result<QueueSpec> {
-    queue_file::parse(&read_text(path)?)
+    parse(path, &read_text(path)?)
+}
+
+fn parse(path: &Path, text: &str) -> Result<QueueSpec> {
+    queue_file::parse(text)
         .map_err(|error| Error { message: format!("{}: {error}", path.display()), ..error })
 }
 
@@ -282,7 +286,10 @@ impl Command {
     pub fn run(self, client: impl Fn() -> Result<Client>) -> Outcome {
         match self {
             Self::Check { file } => read(&file).inspect(print::json).map(|_| true),
-            Self::Submit { file, start } => start.run(&client()?, read(&file)?),
+            Self::Submit { file, start } => {
+                let text = read_text(&file)?;
+                start.run(&client()?, parse(&file, &text)?).map_err(|error| queue_file::locate(&text, error))
+            }
             Self::Run { name, version, start } => {
                 start.run(&client()?, QueueSpec { definition: Some(name), version, ..QueueSpec::default() })
             }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use drover_model::jobs::{CreateJob, Job, JobSpec, Preview, PreviewJob, SHELL};
-use drover_model::names;
+use drover_model::{Result, names};
 
 use super::{key_or_fresh, pair, read_text, seconds, unique};
 use crate::client::Client;
@@ -31,7 +31,7 @@ pub struct Run {
 #[derive(Args)]
 pub struct Call {
     target: String,
-    /// shell, ping or reboot
+    /// ping, reboot, or one from `drover module list`; `drover module show` gives its parameters
     module: String,
     #[arg(value_name = "KEY=VALUE", value_parser = pair)]
     params: Vec<(String, String)>,
@@ -40,7 +40,7 @@ pub struct Call {
 }
 
 #[derive(Args)]
-struct JobOptions {
+pub struct JobOptions {
     #[command(flatten)]
     start: Start,
     /// Show the hosts and batches, and run nothing
@@ -71,12 +71,16 @@ pub struct Tuning {
     /// Stop once more hosts than this have failed [default with --batch: 0]
     #[arg(long, value_name = "N|N%")]
     max_failures: Option<String>,
+    /// Give the command a stored secret, in this variable
+    #[arg(long = "secret", value_name = "VARIABLE=NAME", value_parser = pair)]
+    secrets: Vec<(String, String)>,
 }
 
 impl Tuning {
     /// What is not given stays as it is in `job`.
-    pub fn applied_to(self, job: JobSpec) -> JobSpec {
-        JobSpec {
+    pub fn applied_to(self, job: JobSpec) -> Result<JobSpec> {
+        Ok(JobSpec {
+            secrets: Some(unique(self.secrets)?).filter(|secrets| !secrets.is_empty()).or(job.secrets),
             timeout_s: self.timeout.or(job.timeout_s),
             deliver_within_s: self.deliver_within.or(job.deliver_within_s),
             run_as: self.run_as.or(job.run_as),
@@ -84,7 +88,7 @@ impl Tuning {
             batch_wait_s: self.batch_wait.or(job.batch_wait_s),
             max_failures: self.max_failures.or(job.max_failures),
             ..job
-        }
+        })
     }
 }
 
@@ -143,7 +147,7 @@ impl Call {
 }
 
 impl JobOptions {
-    fn submit(
+    pub fn submit(
         self,
         client: &Client,
         target: String,
@@ -157,7 +161,7 @@ impl JobOptions {
             params: Some(params),
             reason: client.reason.clone(),
             ..JobSpec::default()
-        });
+        })?;
         input.validate()?;
         if dry_run {
             return client.call_and_show(PreviewJob { input }, describe_preview);

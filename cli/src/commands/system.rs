@@ -71,15 +71,20 @@ impl Command {
         match self {
             Self::Schedulers => {
                 let schedulers = client.all(|cursor, limit| ListSchedulers { cursor, limit })?;
-                client.show_table(&schedulers, ["id", "leader", "ready", "version", "url"], |scheduler| {
-                    [
-                        scheduler.id.clone(),
-                        scheduler.leader.to_string(),
-                        scheduler.ready.to_string(),
-                        scheduler.version.clone(),
-                        scheduler.url.clone(),
-                    ]
-                })
+                client.show_table(
+                    &schedulers,
+                    ["id", "leader", "ready", "version", "url", "runtimes"],
+                    |scheduler| {
+                        [
+                            scheduler.id.clone(),
+                            scheduler.leader.to_string(),
+                            scheduler.ready.to_string(),
+                            scheduler.version.clone(),
+                            scheduler.url.clone(),
+                            print::joined(&scheduler.runtimes),
+                        ]
+                    },
+                )
             }
             Self::Events { job_id, queue_id, kind } => {
                 let listened = client.listen(&WatchEvents { job_id, queue_id, kind }, |event| {

@@ -5,16 +5,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_schema::Wire;
 use drover_schema::methods::Method;
+use drover_schema::{Wire, message};
 use parking_lot::Mutex;
 use thrift::ApplicationErrorKind;
 use thrift::protocol::TMessageType;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, timeout};
-
-use crate::message;
 
 const MAX_UNSENT_BYTES: usize = 256 << 20;
 const MAX_WAITING_CALLS: usize = 32;
@@ -317,7 +315,7 @@ impl Call {
     pub fn reply_text(self, text: Option<&String>) {
         self.link.send(match text {
             Some(text) => message::with_value(self.method(), TMessageType::Reply, self.sequence, text),
-            None => message::void_reply(self.method(), self.sequence),
+            None => message::empty(self.method(), TMessageType::Reply, self.sequence),
         });
     }
 

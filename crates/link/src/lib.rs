@@ -3,7 +3,6 @@
 
 mod connection;
 mod join_token;
-mod message;
 pub mod tls;
 
 pub use connection::{Call, Calls, Link, LinkError, Options};

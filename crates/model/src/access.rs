@@ -5,12 +5,15 @@ use std::collections::BTreeSet;
 use crate::{Page, Timestamp};
 
 words! {
-    /// `view`, `run`, `approve` and `audit` can be limited to hosts. The others hold only in a grant with no limits.
+    /// `view`, `run`, `approve` and `audit` can be limited to hosts, and `publish` to modules. The others hold only in a grant with no limits.
     pub enum Permission {
         View = "view",
         Run = "run",
         Approve = "approve",
         Audit = "audit",
+        Publish = "publish",
+        ManageModules = "manage_modules",
+        ManageSecrets = "manage_secrets",
         ManageHosts = "manage_hosts",
         ManageQueues = "manage_queues",
         ManageAccess = "manage_access",
@@ -71,6 +74,7 @@ inputs! {
         pub hosts: Option<String>,
         pub modules: Option<BTreeSet<String>>,
         pub queues: Option<BTreeSet<String>>,
+        pub secrets: Option<BTreeSet<String>>,
         pub run_as: Option<BTreeSet<String>>,
     }
 
@@ -99,6 +103,8 @@ inputs! {
         pub modules: Option<BTreeSet<String>>,
         /// Limits it to the latest versions of these saved queues, so that it gives no shell.
         pub queues: Option<BTreeSet<String>>,
+        /// The secrets that it may use; `*` is any. The default is none, except for `admin`.
+        pub secrets: Option<BTreeSet<String>>,
         /// The users that it may run as, the agent's own included; `*` is any. Without it, only `ping` may run.
         pub run_as: Option<BTreeSet<String>>,
     }
@@ -179,6 +185,7 @@ outputs! {
         pub hosts: Option<String>,
         pub modules: Option<BTreeSet<String>>,
         pub queues: Option<BTreeSet<String>>,
+        pub secrets: Option<BTreeSet<String>>,
         pub run_as: Option<BTreeSet<String>>,
         pub created_by: String,
         pub created_at: Timestamp,

@@ -1,6 +1,6 @@
 //! Crons, their runs, and the crontabs that hosts already have.
 
-use crate::jobs::{Approval, Consent, JobSpec, SHELL};
+use crate::jobs::{Approval, BUILT_IN, Consent, JobSpec, SHELL};
 use crate::queues::QueueSpec;
 use crate::schedule::Schedule;
 use crate::target::Target;
@@ -121,6 +121,8 @@ outputs! {
         pub mode: CronMode,
         pub job: Option<JobSpec>,
         pub queue: Option<QueueSpec>,
+        /// The module whose Tasker it fires, in place of a job or queue.
+        pub tasker: Option<String>,
         pub overlap: Overlap,
         pub lateness_s: u32,
         pub catch_up: bool,
@@ -275,8 +277,8 @@ fn validate_on_agents(job: &JobSpec) -> Result<()> {
         || job.batch_wait_s.is_some()
         || job.max_failures.is_some()
         || job.deliver_within_s.is_some();
-    let problem = if job.module != SHELL {
-        "only `shell` runs in agent mode".into()
+    let problem = if job.module != SHELL && BUILT_IN.contains(&job.module.as_str()) {
+        "only `shell` and published modules run in agent mode".into()
     } else if needs_scheduler {
         "in agent mode each host acts alone, so there are no batches, `max_failures` or `deliver_within_s`; use `splay_s`".into()
     } else if job.target.parse::<Target>()?.terms().iter().any(|term| matches!(term, Target::Online(_))) {

@@ -10,7 +10,9 @@ use crate::{Error, Page, Result, Timestamp};
 pub const SHELL: &str = "shell";
 pub const PING: &str = "ping";
 pub const REBOOT: &str = "reboot";
-pub const MODULES: [&str; 3] = [SHELL, PING, REBOOT];
+pub const PUT: &str = "put";
+pub const GET: &str = "get";
+pub const BUILT_IN: [&str; 5] = [SHELL, PING, REBOOT, PUT, GET];
 pub const DEFAULT_TIMEOUT_S: u32 = 3600;
 pub const MAX_DURATION_S: u32 = 30 * 24 * 3600;
 /// Linux refuses an argument or a variable of 128 KiB.
@@ -68,7 +70,7 @@ inputs! {
         /// Such as `web-1`, `web-* and env=prod` or `*`.
         #[schemars(example = &"*")]
         pub target: String,
-        /// `shell`, `ping` or `reboot`.
+        /// `shell`, `ping`, `reboot`, `put`, `get`, or one that has been published.
         #[schemars(example = &"ping")]
         pub module: String,
         /// `shell` takes `command` or `script`; any other reaches it as `DROVER_PARAM_<NAME>`.
@@ -85,6 +87,8 @@ inputs! {
         pub batch_wait_s: Option<u32>,
         /// Such as `2` or `10%`. With batches the default is `0`.
         pub max_failures: Option<String>,
+        /// From a variable to the name of the secret that it is to hold.
+        pub secrets: Option<BTreeMap<String, String>>,
         /// Why, for the audit log and for approvers.
         pub reason: Option<String>,
     }
@@ -122,6 +126,9 @@ outputs! {
         pub batch: Option<String>,
         pub batch_wait_s: Option<u32>,
         pub max_failures: Option<String>,
+        pub secrets: Option<BTreeMap<String, String>>,
+        /// Of a published module. More than one while a version is on trial.
+        pub module_versions: Vec<String>,
         pub reason: Option<String>,
         pub owner: String,
         /// Why the job paused or stopped.
@@ -165,6 +172,10 @@ outputs! {
         /// As text, once it has ended. The output routes give the bytes, also while it runs.
         pub stdout: String,
         pub stderr: String,
+        /// What a module other than `shell` returned, if that is a JSON object or array.
+        pub result: Option<serde_json::Value>,
+        /// Of a published module.
+        pub module_version: Option<String>,
         /// All that the command wrote, kept or not.
         pub stdout_bytes: u64,
         pub stderr_bytes: u64,
@@ -281,23 +292,34 @@ impl JobSpec {
         names::within("batch_wait_s", self.batch_wait_s, 0..=MAX_DURATION_S)?;
         self.run_as.as_deref().map(names::account).transpose()?;
         names::text("the reason", self.reason.as_deref())?;
-        let params = self.params.as_ref().filter(|params| !params.is_empty());
-        match (self.module.as_str(), params) {
-            (SHELL, params) => validate_shell(params.unwrap_or(&BTreeMap::new())),
-            (PING | REBOOT, None) => Ok(()),
-            (module @ (PING | REBOOT), Some(_)) => {
-                Err(Error::invalid(format!("`{module}` takes no parameters")))
-            }
-            (other, _) => Err(Error::invalid(format!(
-                "there is no module `{}`; there are {}",
-                shorten(other, 80),
-                MODULES.join(", ")
-            ))),
+        for (variable, name) in self.secrets.iter().flatten() {
+            names::variable(variable).and(names::identifier("a secret's name", name))?;
         }
+        let nothing = BTreeMap::new();
+        let params = self.params.as_ref().unwrap_or(&nothing);
+        match self.module.as_str() {
+            module @ (PING | REBOOT | PUT | GET) if !self.secret_names().is_empty() => {
+                return Err(Error::invalid(format!("`{module}` takes no secrets")));
+            }
+            SHELL => validate_shell(params)?,
+            module @ (PING | REBOOT) if !params.is_empty() => {
+                return Err(Error::invalid(format!("`{module}` takes no parameters")));
+            }
+            module @ (PUT | GET) => crate::files::validate(module, params)?,
+            module => names::module(module)?,
+        }
+        validate_params(params)
+    }
+
+    pub fn secret_names(&self) -> BTreeSet<String> {
+        self.secrets.iter().flatten().map(|(_, name)| name.to_lowercase()).collect()
     }
 
     pub fn summary(&self) -> String {
-        let text = self.params.as_ref().and_then(|params| params.get("command").or(params.get("script")));
+        let text = self
+            .params
+            .as_ref()
+            .and_then(|params| ["command", "script", "path"].iter().find_map(|name| params.get(*name)));
         shorten(text.map_or("", |text| text.trim()), 200)
     }
 
@@ -308,9 +330,12 @@ impl JobSpec {
 
 fn validate_shell(params: &BTreeMap<String, String>) -> Result<()> {
     match (params.get("command"), params.get("script")) {
-        (Some(text), None) | (None, Some(text)) if !text.trim().is_empty() => {}
-        _ => return Err(Error::invalid("`shell` takes either `command` or `script`, which cannot be empty")),
+        (Some(text), None) | (None, Some(text)) if !text.trim().is_empty() => Ok(()),
+        _ => Err(Error::invalid("`shell` takes either `command` or `script`, which cannot be empty")),
     }
+}
+
+fn validate_params(params: &BTreeMap<String, String>) -> Result<()> {
     if params.len() > MAX_PARAMS || params.values().map(String::len).sum::<usize>() > MAX_PARAMS_BYTES {
         return Err(Error::too_large(format!(
             "a job takes up to {MAX_PARAMS} parameters and {MAX_PARAMS_BYTES} bytes of them"

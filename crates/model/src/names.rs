@@ -66,6 +66,23 @@ pub fn parameter(name: &str) -> Result<()> {
     check("a parameter's name", name, is_ascii, "_")
 }
 
+/// In lower case, so that grants and rules need not think of spelling.
+pub fn module(name: &str) -> Result<()> {
+    check("a module's name", name, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "._-")
+        .map_err(|error| Error::invalid(format!("{error}, in lower case")))
+}
+
+/// One that a user sets for commands.
+pub fn variable(name: &str) -> Result<()> {
+    check("a variable's name", name, is_ascii, "_")?;
+    if name.starts_with(|c: char| c.is_ascii_digit()) || name.to_uppercase().starts_with("DROVER_") {
+        return Err(Error::invalid(format!(
+            "a variable's name cannot start with a digit or with DROVER_, as `{name}` does"
+        )));
+    }
+    Ok(())
+}
+
 pub fn step(id: &str) -> Result<()> {
     check("a step's id", id, is_ascii, "._-")
 }

@@ -11,9 +11,9 @@ use crate::batch::Rollout;
 use crate::graph::Graph;
 use crate::jobs::{JobSpec, MAX_DURATION_S, SHELL};
 use crate::names::{self, shorten};
-use crate::queues::{ForEach, HostsOfStep, ParamSpec, ParamType, QueueSpec, StepSpec, StepTarget};
+use crate::queues::{ForEach, HostsOfStep, QueueSpec, StepSpec, StepTarget};
 use crate::target::Target;
-use crate::{Error, Result};
+use crate::{Error, Result, params};
 
 pub const MAX_STEPS: usize = 20_000;
 const MAX_RETRIES: u32 = 100;
@@ -46,11 +46,8 @@ pub fn parse(text: &str) -> Result<QueueSpec> {
     } else {
         from_yaml(text)?
     };
-    if spec.definition.is_none()
-        && let Err(Flaw { step, error }) = spec.check()
-    {
-        let line = step.and_then(|step| line_of(text, step)).map(|line| format!("line {line}: "));
-        return Err(Error { message: line.unwrap_or_default() + &error.message, ..error });
+    if spec.definition.is_none() {
+        spec.check().map_err(|flaw| with_line(text, flaw))?;
     }
     Ok(spec)
 }
@@ -88,6 +85,20 @@ fn from_yaml(text: &str) -> Result<QueueSpec> {
             }))
         },
     )
+}
+
+/// Adds the line to an error that the scheduler found in one of the steps of this text.
+pub fn locate(text: &str, error: Error) -> Error {
+    let id = error.message.strip_prefix("step `").and_then(|rest| Some(rest.split_once("`: ")?.0));
+    let step = id.and_then(|id| parse(text).ok()?.steps().iter().position(|step| step.id == id));
+    with_line(text, Flaw { step, error })
+}
+
+fn with_line(text: &str, Flaw { step, error }: Flaw) -> Error {
+    let line = step
+        .and_then(|step| line_of(text.trim_start_matches('\u{feff}'), step))
+        .map(|line| format!("line {line}: "));
+    Error { message: line.unwrap_or_default() + &error.message, ..error }
 }
 
 fn line_of(text: &str, step: usize) -> Option<u64> {
@@ -136,82 +147,14 @@ impl QueueSpec {
         Graph::new(self.steps())
     }
 
-    /// Every parameter as text, from `given` or else its default.
     pub fn fill_values(&self, given: &BTreeMap<String, Value>) -> Result<BTreeMap<String, String>> {
-        let nothing = BTreeMap::new();
-        let declared = self.params.as_ref().unwrap_or(&nothing);
-        if let Some(unknown) = given.keys().find(|name| !declared.contains_key(*name)) {
-            let known = Some(names::some_of(declared.keys(), 20)).filter(|known| !known.is_empty());
-            let known = known.unwrap_or("none".into());
-            return Err(Error::invalid(format!(
-                "the queue has no parameter `{}`; it has {known}",
-                shorten(unknown, 80)
-            )));
-        }
-        let value = |(name, param): (&String, &ParamSpec)| {
-            let value = given.get(name).or(param.default.as_ref());
-            let value =
-                value.ok_or_else(|| Error::invalid(format!("the parameter `{name}` needs a value")))?;
-            Ok((name.clone(), param.accept(name, value)?))
-        };
-        declared.iter().map(value).collect()
+        params::fill("the queue", &self.params, given)
     }
 }
 
 impl ForEach {
     pub fn rollout(&self, subjects: u32) -> Result<Rollout> {
         Rollout::new(self.batch.as_deref().or(Some("1")), self.max_failures.as_deref(), subjects)
-    }
-}
-
-impl ParamSpec {
-    fn check(&self, name: &str) -> Result<()> {
-        names::parameter(name)?;
-        if ["command", "script"].contains(&name.to_lowercase().as_str()) {
-            return Err(Error::invalid(format!(
-                "a parameter cannot be named `{name}`: its value would be run"
-            )));
-        }
-        self.choices
-            .iter()
-            .flatten()
-            .chain(&self.default)
-            .try_for_each(|value| self.accept(name, value).map(drop))
-    }
-
-    /// Text serves for any type, since a command line has nothing else.
-    fn text(&self, value: &Value) -> Option<String> {
-        let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-        match self.r#type.unwrap_or_default() {
-            ParamType::String => value.as_str().map(Into::into),
-            ParamType::Integer => text.parse::<i64>().ok().map(|integer| integer.to_string()),
-            ParamType::Number => text.parse::<serde_json::Number>().ok().map(|_| text),
-            ParamType::Boolean => text.to_lowercase().parse::<bool>().ok().map(|truth| truth.to_string()),
-        }
-    }
-
-    /// Its errors leave the value out, since they are logged and it may be a secret.
-    fn accept(&self, name: &str, value: &Value) -> Result<String> {
-        let text = self.text(value).ok_or_else(|| {
-            let wanted = match self.r#type.unwrap_or_default() {
-                ParamType::String => "text; put it in quotes, or give the parameter a `type`",
-                ParamType::Integer => "a whole number",
-                ParamType::Number => "a number",
-                ParamType::Boolean => "true or false",
-            };
-            Error::invalid(format!("the parameter `{name}` takes {wanted}"))
-        })?;
-        let choices: Option<Vec<String>> = self
-            .choices
-            .as_ref()
-            .map(|choices| choices.iter().filter_map(|choice| self.text(choice)).collect());
-        match choices.filter(|choices| !choices.contains(&text)) {
-            Some(choices) => Err(Error::invalid(format!(
-                "the parameter `{name}` takes one of: {}",
-                names::some_of(choices, 20)
-            ))),
-            None => Ok(text),
-        }
     }
 }
 
@@ -225,7 +168,7 @@ impl StepSpec {
         Error { message: format!("step `{}`: {error}", shorten(&self.id, 80)), ..error }
     }
 
-    /// The step as a job, with the queue's values among its parameters.
+    /// The step as a job, with the queue's values among a command's parameters.
     pub fn job(&self, target: String, values: &BTreeMap<String, String>) -> Result<JobSpec> {
         let module = self.module().unwrap_or_default();
         let mut params = self.params.clone().unwrap_or_default();
@@ -247,6 +190,7 @@ impl StepSpec {
             batch: self.batch.clone(),
             batch_wait_s: self.batch_wait_s,
             max_failures: self.max_failures.clone(),
+            secrets: self.secrets.clone(),
             reason: None,
         };
         job.validate().map(|()| job)
@@ -294,7 +238,7 @@ mod tests {
         for (text, cause) in [
             (step("target: h, run: x, needs: [a]"), ["line 3", "a → b → a"]),
             (step("target: h, run: x, needs: [c]"), ["line 4", "no step `c`"]),
-            (step("target: h, module: shel"), ["line 4", "no module `shel`"]),
+            (step("target: h, module: a/b"), ["line 4", "module's name"]),
             (step("target: h, run: x, neds: [a]"), ["line 4", "`neds`"]),
             (step("target: {stp: a}, run: x"), ["line 4", "`stp`"]),
             (step("target: {step: a}, run: x"), ["line 4", "does not need"]),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::jobs::{Approval, Consent, ExecutionState};
+use crate::params::ParamSpec;
 use crate::{Page, Timestamp};
 
 words! {
@@ -44,15 +45,6 @@ words! {
         Success = "success",
         Failure = "failure",
         Always = "always",
-    }
-}
-
-words! {
-    pub enum ParamType {
-        String = "string",
-        Integer = "integer",
-        Number = "number",
-        Boolean = "boolean",
     }
 }
 
@@ -96,15 +88,6 @@ files! {
         pub reason: Option<String>,
     }
 
-    pub struct ParamSpec {
-        pub r#type: Option<ParamType>,
-        /// Without one, the parameter is required.
-        pub default: Option<Value>,
-        /// The only values that it may have.
-        pub choices: Option<Vec<Value>>,
-        pub description: Option<String>,
-    }
-
     /// Runs the whole graph once for each of these hosts, its subject.
     pub struct ForEach {
         pub target: String,
@@ -140,6 +123,7 @@ files! {
         pub batch: Option<String>,
         pub batch_wait_s: Option<u32>,
         pub max_failures: Option<String>,
+        pub secrets: Option<BTreeMap<String, String>>,
     }
 
     pub struct OtherStep {

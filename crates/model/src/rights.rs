@@ -13,11 +13,12 @@ pub const ADMIN: &str = "admin";
 /// In a list of modules or users to run as.
 pub const ANY: &str = "*";
 
-pub fn built_in_roles() -> [Role; 4] {
+pub fn built_in_roles() -> [Role; 5] {
     let roles = [
         ("viewer", &[View][..]),
         ("operator", &[View, Run, Approve]),
         ("auditor", &[View, Audit]),
+        ("publisher", &[Publish]),
         (ADMIN, Permission::ALL),
     ];
     roles.map(|(name, permissions)| Role {
@@ -42,6 +43,8 @@ pub struct Work<'a> {
     pub kind: Kind<'a>,
     /// `None` is whoever the agent is, which only the right to run as anyone covers.
     pub run_as: Option<&'a str>,
+    /// Their names, in lower case.
+    pub secrets: &'a BTreeSet<String>,
 }
 
 /// What one grant, or one token's scope, allows. `None` is no limit.
@@ -51,11 +54,16 @@ pub struct Allowance {
     hosts: Option<Target>,
     modules: Option<BTreeSet<String>>,
     queues: Option<BTreeSet<String>>,
+    secrets: Option<BTreeSet<String>>,
     run_as: Option<BTreeSet<String>>,
 }
 
 fn limit(names: &Option<BTreeSet<String>>) -> Option<BTreeSet<String>> {
     names.clone().filter(|names| !names.contains(ANY))
+}
+
+fn in_lower_case(names: BTreeSet<String>) -> BTreeSet<String> {
+    names.iter().map(|name| name.to_lowercase()).collect()
 }
 
 impl Allowance {
@@ -68,22 +76,24 @@ impl Allowance {
                 .unwrap_or_else(|| Permission::ALL.iter().copied().collect()),
             hosts: hosts.filter(|target| !matches!(target, Target::All)),
             modules: limit(&scope.modules),
-            queues: scope.queues.as_ref().map(|names| names.iter().map(|name| name.to_lowercase()).collect()),
+            queues: scope.queues.clone().map(in_lower_case),
+            secrets: limit(&scope.secrets).map(in_lower_case),
             run_as: limit(&scope.run_as),
         })
     }
 
     pub fn of_grant(grant: &Grant, role: &Role) -> Result<Self> {
-        let Grant { hosts, modules, queues, mut run_as, .. } = grant.clone();
+        let Grant { hosts, modules, queues, mut secrets, mut run_as, .. } = grant.clone();
         let mut permissions = role.permissions.clone();
         // Checked here as well as when the grant is made, since a role can gain `run` later.
         if role.name != ADMIN && permissions.contains(&Run) {
             run_as.get_or_insert_default();
+            secrets.get_or_insert_default();
             if hosts.is_none() {
                 permissions.remove(&Run);
             }
         }
-        Self::of_scope(&Scope { permissions: Some(permissions), hosts, modules, queues, run_as })
+        Self::of_scope(&Scope { permissions: Some(permissions), hosts, modules, queues, secrets, run_as })
     }
 
     fn covers(&self, host: Candidate) -> bool {
@@ -129,7 +139,7 @@ impl Rights {
             let only_reads = matches!(permission, View | Audit);
             allowance.permissions.contains(&permission)
                 && is_unlimited
-                && (only_reads || allowance.run_as.is_none())
+                && (only_reads || (allowance.run_as.is_none() && allowance.secrets.is_none()))
         })
     }
 
@@ -155,6 +165,33 @@ impl Rights {
     pub fn reads_everywhere(&self, kind: Kind) -> bool {
         self.allow(|allowance| {
             allowance.gives_sight() && allowance.hosts.is_none() && allowance.covers_kind(kind)
+        })
+    }
+
+    /// A Worker runs wherever it is called, so a limit on hosts or queues gives none.
+    pub fn may_publish(&self, module: &str) -> bool {
+        self.allow(|allowance| {
+            allowance.permissions.contains(&Publish) && allowance.hosts.is_none() && allowance.covers_kind(Kind { module, queue: None })
+                // Or an admin who is kept from root could get it through someone else's call.
+                && (allowance.modules.is_some() || (allowance.run_as.is_none() && allowance.secrets.is_none()))
+        })
+    }
+
+    /// Whether there is anything that they could do with an uploaded file.
+    pub fn may_upload(&self) -> bool {
+        self.allow(|allowance| {
+            [Publish, ManageModules, ManageQueues]
+                .iter()
+                .any(|permission| allowance.permissions.contains(permission))
+                || (allowance.permissions.contains(&Run)
+                    && allowance.covers_kind(Kind { module: crate::jobs::PUT, queue: None }))
+        })
+    }
+
+    pub fn names_secret(&self, name: &str) -> bool {
+        self.allow(|allowance| {
+            allowance.permissions.contains(&Run)
+                && allowance.secrets.as_ref().is_none_or(|secrets| secrets.contains(name))
         })
     }
 
@@ -186,6 +223,7 @@ impl Rights {
             allowance.permissions.contains(&permission)
                 && allowance.covers(work.host)
                 && allowance.covers_kind(work.kind)
+                && allowance.secrets.as_ref().is_none_or(|secrets| secrets.is_superset(work.secrets))
                 && (is_user_allowed || work.kind.module == PING)
         })
     }
@@ -238,7 +276,10 @@ mod tests {
     }
 
     fn runs(rights: &Rights, name: &str, module: &str, run_as: Option<&str>) -> bool {
-        rights.may(Run, Work { host: host(name), kind: Kind { module, queue: None }, run_as })
+        rights.may(
+            Run,
+            Work { host: host(name), kind: Kind { module, queue: None }, run_as, secrets: &BTreeSet::new() },
+        )
     }
 
     #[test]

@@ -45,6 +45,8 @@ outputs! {
         pub ready: bool,
         pub url: String,
         pub version: String,
+        /// The languages whose Processors and Taskers it can run.
+        pub runtimes: Vec<crate::modules::Language>,
         /// Rises each time that a scheduler becomes the leader.
         pub epoch: i64,
         pub started_at: Timestamp,

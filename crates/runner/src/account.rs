@@ -51,6 +51,18 @@ impl Account {
         Ok(Self { name: user.name, home: user.dir, switch })
     }
 
+    /// One that is this user's, or opening it anew, as `echo >/dev/stderr` does, would be denied.
+    pub(crate) fn pipe(&self) -> io::Result<(io::PipeReader, io::PipeWriter)> {
+        let (reader, writer) = io::pipe()?;
+        self.give(&writer).map(|()| (reader, writer))
+    }
+
+    pub(crate) fn give(&self, file: impl std::os::fd::AsFd) -> io::Result<()> {
+        self.switch.iter().try_for_each(|switch| {
+            std::os::unix::fs::fchown(&file, Some(switch.uid.as_raw()), Some(switch.gid.as_raw()))
+        })
+    }
+
     pub(crate) fn apply(&self, command: &mut Command) {
         command.env("USER", &self.name).env("LOGNAME", &self.name).env("HOME", &self.home);
         command.current_dir(if self.home.is_dir() { self.home.as_path() } else { "/".as_ref() });

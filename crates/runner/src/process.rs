@@ -1,8 +1,11 @@
 //! One process, from its start to its end.
 
+use std::convert::Infallible;
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -12,10 +15,10 @@ use tempfile::TempPath;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::tree::Tree;
-use crate::{Account, script};
+use crate::{Account, Sandbox, script};
 
 /// How long a command has between SIGTERM and SIGKILL.
 const KILL_GRACE: Duration = Duration::from_secs(5);
@@ -26,6 +29,8 @@ const INHERITED: [&str; 4] = ["PATH", "LANG", "LC_ALL", "TZ"];
 pub enum Program {
     Command(String),
     Script(String),
+    /// A program and its arguments, and the folder to start in.
+    Exec(Vec<String>, Option<PathBuf>),
 }
 
 pub struct Spec {
@@ -34,7 +39,8 @@ pub struct Spec {
     pub variables: Vec<(String, String)>,
     /// A variable whose value no other process has. It marks the descendants.
     pub marker: (String, String),
-    pub timeout: Duration,
+    pub input: Option<File>,
+    pub sandbox: Option<Sandbox>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,17 +60,27 @@ pub enum End {
 pub struct Process {
     child: Child,
     pipes: [Receiver; 2],
+    /// Whether anything could still write to each, when that was last looked at.
+    is_open: [bool; 2],
     tree: Tree,
-    timeout: Duration,
     _script: Option<TempPath>,
 }
 
 impl Process {
     pub fn start(spec: Spec) -> io::Result<Self> {
+        Self::start_with(spec, |_| {})
+    }
+
+    pub(crate) fn start_with(spec: Spec, prepare: impl FnOnce(&mut Command)) -> io::Result<Self> {
         let (mut command, script) = match &spec.program {
             Program::Command(text) => {
                 let mut command = Command::new("/bin/sh");
                 command.args(["-c", "--", text]);
+                (command, None)
+            }
+            Program::Exec(words, _) => {
+                let mut command = Command::new(&words[0]);
+                command.args(&words[1..]);
                 (command, None)
             }
             Program::Script(text) => {
@@ -73,40 +89,91 @@ impl Process {
         };
         let (name, value) = spec.marker;
         command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.envs(spec.variables).env(&name, &value);
+        if spec.sandbox.is_some() {
+            command
+                .env_clear()
+                .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+                .env("LANG", "C.UTF-8");
+        }
         spec.account.apply(&mut command);
+        command.envs(spec.variables).env(&name, &value);
+        if let Program::Exec(_, Some(folder)) = &spec.program {
+            command.current_dir(folder);
+        }
+        spec.sandbox.map(|sandbox| sandbox.apply(&mut command)).transpose()?;
+        prepare(&mut command);
         let ((stdout, stdout_writer), (stderr, stderr_writer)) = (pipe(&spec.account)?, pipe(&spec.account)?);
-        command.stdin(Stdio::null()).stdout(stdout_writer).stderr(stderr_writer).process_group(0);
+        command
+            .stdin(spec.input.map_or(Stdio::null(), Stdio::from))
+            .stdout(stdout_writer)
+            .stderr(stderr_writer)
+            .process_group(0);
         let child = command.spawn().map_err(|error| {
             io::Error::new(error.kind(), format!("{}: {error}", command.as_std().get_program().display()))
         })?;
         let group = child.id().expect("nobody has waited for it yet") as i32;
         let tree = Tree::new(Some(group), format!("{name}={value}"));
-        Ok(Self { child, pipes: [stdout, stderr], tree, timeout: spec.timeout, _script: script })
+        Ok(Self { child, pipes: [stdout, stderr], is_open: [true; 2], tree, _script: script })
     }
 
-    /// Passes output to `sink` until the process exits, whatever it leaves in the background.
-    /// At the timeout, or when `cancel` ends, it ends the whole tree first.
-    pub async fn wait(self, cancel: impl Future, sink: impl Fn(Output, &[u8])) -> io::Result<End> {
-        let Self { mut child, pipes: [stdout, stderr], tree, timeout, _script } = self;
+    /// Whether it still runs. What it has written since it was last attended to belongs to no call.
+    pub(crate) fn is_ready_again(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None)) && self.pipes.iter().all(|pipe| drain(pipe, |_| {}).is_ok())
+    }
+
+    /// Passes output to `sink` until `work` is done or the process exits, whatever it leaves in the background.
+    /// At the deadline, or when `cancel` ends, it drops `work` and ends the whole tree.
+    pub async fn attend<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        deadline: Instant,
+        cancel: impl Future,
+        sink: impl Fn(Output, &[u8]),
+    ) -> io::Result<Result<T, End>> {
+        let Self { child, pipes: [stdout, stderr], tree, .. } = self;
         let ending = async {
             let end = tokio::select! {
                 biased;
-                status = child.wait() => return status.map(End::from),
+                done = work => return Ok(Ok(done)),
+                status = child.wait() => return status.map(|status| Err(status.into())),
                 _ = cancel => End::Cancelled,
-                () = sleep(timeout) => End::TimedOut,
+                () = sleep_until(deadline) => End::TimedOut,
             };
-            end_tree(tree).await?;
-            Ok(end)
+            end_tree(tree.clone()).await?;
+            Ok(Err(end))
         };
         let end = tokio::select! {
             end = ending => end,
-            Err(error) = follow(&stdout, |bytes| sink(Output::Stdout, bytes)) => Err(error),
-            Err(error) = follow(&stderr, |bytes| sink(Output::Stderr, bytes)) => Err(error),
+            Err(error) = follow(stdout, |bytes| sink(Output::Stdout, bytes)) => Err(error),
+            Err(error) = follow(stderr, |bytes| sink(Output::Stderr, bytes)) => Err(error),
         };
-        drain(stdout, |bytes| sink(Output::Stdout, bytes))?;
-        drain(stderr, |bytes| sink(Output::Stderr, bytes))?;
+        self.is_open = [
+            drain(stdout, |bytes| sink(Output::Stdout, bytes))?,
+            drain(stderr, |bytes| sink(Output::Stderr, bytes))?,
+        ];
         end
+    }
+
+    /// As `attend`, for a process that is there to exit.
+    pub async fn wait(
+        mut self,
+        deadline: Instant,
+        cancel: impl Future,
+        sink: impl Fn(Output, &[u8]),
+    ) -> io::Result<End> {
+        let Err(end) = self.attend(std::future::pending::<Infallible>(), deadline, cancel, sink).await?;
+        self.pipes
+            .into_iter()
+            .zip(self.is_open)
+            .filter(|(_, is_open)| *is_open)
+            .try_for_each(|(pipe, _)| discard(pipe))?;
+        Ok(end)
+    }
+
+    /// Ends the whole tree.
+    pub async fn end(mut self) {
+        let _ = end_tree(self.tree.clone()).await;
+        let _ = self.child.try_wait();
     }
 }
 
@@ -116,12 +183,8 @@ impl From<ExitStatus> for End {
     }
 }
 
-/// The pipe is given to the command's user, or `echo >/dev/stderr` would be denied.
 fn pipe(account: &Account) -> io::Result<(Receiver, io::PipeWriter)> {
-    let (reader, writer) = io::pipe()?;
-    if let Some(switch) = &account.switch {
-        std::os::unix::fs::fchown(&writer, Some(switch.uid.as_raw()), None)?;
-    }
+    let (reader, writer) = account.pipe()?;
     Ok((Receiver::from_owned_fd(reader.into())?, writer))
 }
 
@@ -140,23 +203,26 @@ async fn follow(pipe: &Receiver, sink: impl Fn(&[u8])) -> io::Result<()> {
     }
 }
 
-/// Takes what the pipe holds now. If a background process still has it open, `cat` reads it from here
-/// on: closing it would kill that process at its next write.
-fn drain(pipe: Receiver, sink: impl Fn(&[u8])) -> io::Result<()> {
-    let pipe: OwnedFd = pipe.into_nonblocking_fd()?;
-    let mut left = fcntl(&pipe, FcntlArg::F_GETPIPE_SZ)? as isize;
-    let mut buffer = [0; 4096];
-    while left >= 0 {
-        match nix::unistd::read(&pipe, &mut buffer) {
-            Ok(0) => return Ok(()),
+/// Takes what the pipe holds now. Returns whether something still has it open.
+fn drain(pipe: &Receiver, sink: impl Fn(&[u8])) -> io::Result<bool> {
+    let (mut buffer, mut taken) = ([0; 4096], 0);
+    // What a background process goes on writing is no part of the result.
+    while taken == 0 || taken <= fcntl(pipe, FcntlArg::F_GETPIPE_SZ)? as usize {
+        match nix::unistd::read(pipe, &mut buffer) {
+            Ok(0) => return Ok(false),
             Ok(count) => {
                 sink(&buffer[..count]);
-                left -= count as isize;
+                taken += count;
             }
             Err(_) => break,
         }
     }
-    fcntl(&pipe, FcntlArg::F_SETFL(nix::fcntl::OFlag::empty()))?;
+    Ok(true)
+}
+
+/// Has `cat` read a pipe that a background process has open: closing it would kill that at its next write.
+fn discard(pipe: Receiver) -> io::Result<()> {
+    let pipe: OwnedFd = pipe.into_blocking_fd()?;
     let mut cat = Command::new("/bin/cat");
     cat.env_clear().current_dir("/").stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
     // The command's result stands even if this cannot start.

@@ -12,9 +12,7 @@ pub fn prepare(script: &str, account: &Account) -> io::Result<(Command, TempPath
     let script = with_unix_lines(script);
     let mut file = tempfile::Builder::new().prefix("drover-").tempfile()?;
     file.write_all(script.as_bytes())?;
-    if let Some(switch) = &account.switch {
-        std::os::unix::fs::fchown(&file, Some(switch.uid.as_raw()), Some(switch.gid.as_raw()))?;
-    }
+    account.give(&file)?;
     let (interpreter, argument) = interpreter(&script);
     let mut command = Command::new(interpreter);
     command.args(argument).arg(file.path());

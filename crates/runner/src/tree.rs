@@ -15,6 +15,7 @@ struct Entry {
     group: i32,
 }
 
+#[derive(Clone)]
 pub struct Tree {
     group: Option<i32>,
     /// `NAME=value`, which a daemon still has in its environment after it leaves the group and its parent.

@@ -3,6 +3,7 @@
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -24,7 +25,7 @@ pub fn make_folder(path: &Path) -> anyhow::Result<PathBuf> {
 /// Takes a lock that lasts as long as the returned file is open, unless another process holds it.
 pub fn try_lock(path: &Path) -> anyhow::Result<Option<File>> {
     let context = || format!("cannot lock {}", path.display());
-    let file = File::options().create(true).append(true).open(path).with_context(context)?;
+    let file = File::options().create(true).append(true).mode(0o600).open(path).with_context(context)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_model::jobs::Approval;
+use drover_model::jobs::{Approval, JobSpec};
 use drover_model::rights::Kind;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,33 @@ use serde::{Deserialize, Serialize};
 pub struct Reach {
     pub module: String,
     pub run_as: Option<String>,
+    /// Their names.
+    pub secrets: BTreeSet<String>,
+    /// Of a published module.
+    pub version: Option<String>,
     pub host_ids: BTreeSet<String>,
+}
+
+impl Reach {
+    pub fn new<'a>(
+        job: &JobSpec,
+        version: Option<String>,
+        host_ids: impl IntoIterator<Item = &'a String>,
+    ) -> Self {
+        let host_ids = host_ids.into_iter().cloned().collect();
+        Self {
+            module: job.module.clone(),
+            run_as: job.run_as.clone(),
+            secrets: job.secret_names(),
+            version,
+            host_ids,
+        }
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        (&self.module, &self.run_as, &self.secrets, &self.version)
+            == (&other.module, &other.run_as, &other.secrets, &other.version)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,30 +63,15 @@ impl Clearance {
         self.reach.iter().flat_map(|reach| &reach.host_ids).chain(&self.subjects).collect()
     }
 
-    pub fn extend<'a>(
-        &mut self,
-        module: &str,
-        run_as: Option<&str>,
-        host_ids: impl Iterator<Item = &'a String>,
-    ) {
-        let known =
-            self.reach.iter().position(|reach| reach.module == module && reach.run_as.as_deref() == run_as);
-        let at = known.unwrap_or_else(|| {
-            self.reach.push(Reach {
-                module: module.into(),
-                run_as: run_as.map(Into::into),
-                ..Reach::default()
-            });
-            self.reach.len() - 1
-        });
-        self.reach[at].host_ids.extend(host_ids.cloned());
+    pub fn extend(&mut self, more: Reach) {
+        match self.reach.iter_mut().find(|reach| reach.is_like(&more)) {
+            Some(reach) => reach.host_ids.extend(more.host_ids),
+            None => self.reach.push(more),
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other
-            .reach
-            .iter()
-            .for_each(|reach| self.extend(&reach.module, reach.run_as.as_deref(), reach.host_ids.iter()));
+        other.reach.iter().for_each(|reach| self.extend(reach.clone()));
     }
 
     pub fn awaits_approval(&self) -> bool {
@@ -78,10 +89,7 @@ impl Clearance {
     /// Whether the other touches nothing that this does not.
     pub fn includes(&self, other: &Self) -> bool {
         let is_within = |theirs: &Reach| {
-            self.reach.iter().any(|ours| {
-                (&ours.module, &ours.run_as) == (&theirs.module, &theirs.run_as)
-                    && ours.host_ids.is_superset(&theirs.host_ids)
-            })
+            self.reach.iter().any(|ours| ours.is_like(theirs) && ours.host_ids.is_superset(&theirs.host_ids))
         };
         other.reach.iter().all(is_within) && self.subjects.is_superset(&other.subjects)
     }

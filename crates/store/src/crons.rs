@@ -15,6 +15,8 @@ pub struct CronRecord {
     pub version: u32,
     /// Its name is always given.
     pub spec: CronSpec,
+    /// The module whose Tasker it fires, in place of a job or a queue.
+    pub tasker: Option<String>,
     pub owner: Owner,
     pub clearance: Clearance,
     /// The version of the saved queue that its approval is for.
@@ -73,6 +75,10 @@ pub struct Standing {
     pub assigned_after: Option<Timestamp>,
     /// The user that it is to run as there.
     pub user: Option<String>,
+    /// Changes with the module's version and the secrets that it is to have there.
+    pub stamp: Option<String>,
+    /// The slot for which a Tasker is running.
+    pub tasking: Option<Timestamp>,
     /// What the host last said that it has.
     pub held_version: Option<u32>,
     pub note: Option<String>,

@@ -4,14 +4,18 @@
 use std::collections::BTreeSet;
 
 use drover_model::access::{ApprovalRule, Grant, Role, Token, User};
+use drover_model::host_config::HostConfig;
 use drover_model::hosts::JoinToken;
+use drover_model::modules::ModuleVersion;
 use drover_model::queues::QueueDefinition;
+use drover_model::secrets::Secret;
 use drover_model::system::{Settings, Webhook};
 use ring::hmac;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::crons::{CronRecord, CronVersion};
+use crate::files::FileRecord;
 use crate::sql::{Query, query};
 use crate::{Reader, Result, Transaction};
 
@@ -50,6 +54,11 @@ documents! {
     DefinitionVersion, "queue_versions", |version| &version.key;
     CronRecord, "crons", |record| &record.id;
     CronVersion, "cron_versions", |version| &version.key;
+    ModuleRecord, "modules", |record| &record.name;
+    VersionRecord, "module_versions", |record| &record.key;
+    FileRecord, "files", |record| &record.file.digest;
+    SecretRecord, "secrets", |record| &record.secret.name;
+    HostConfig, "host_configs", |config| &config.scope;
 }
 
 /// The CA and the signing keys, encrypted under the key file. Read before the store is keyed.
@@ -104,6 +113,28 @@ pub struct DefinitionRecord {
 pub struct DefinitionVersion {
     pub key: String,
     pub definition: QueueDefinition,
+}
+
+/// Which versions of a module new jobs run.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ModuleRecord {
+    pub name: String,
+    pub active: Option<String>,
+    /// A version, and the target of the hosts that run it instead.
+    pub trial: Option<(String, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct VersionRecord {
+    pub key: String,
+    pub version: ModuleVersion,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SecretRecord {
+    pub secret: Secret,
+    /// Its value, encrypted under the key file.
+    pub sealed: String,
 }
 
 /// The id of one version of a saved queue or a cron.

@@ -41,6 +41,9 @@ pub struct ExecutionStatus {
     pub ended_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
+    /// Of a published module.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module_version: Option<String>,
     pub streams: [StreamSizes; 2],
     /// Stdout, if later steps of a queue may read it and a variable can hold it.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -55,6 +55,7 @@ pub struct JobRecord {
     /// Without its parameters, which may be large.
     pub spec: JobSpec,
     pub summary: String,
+    pub module_versions: BTreeSet<String>,
     pub owner: Owner,
     pub created_at: Timestamp,
     pub retry_of: Option<String>,

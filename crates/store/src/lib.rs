@@ -8,10 +8,12 @@ mod database;
 pub mod deliveries;
 pub mod documents;
 pub mod executions;
+pub mod files;
 pub mod hosts;
 pub mod jobs;
 mod leader;
 pub mod queues;
+pub mod records;
 mod sql;
 #[cfg(test)]
 mod tests;

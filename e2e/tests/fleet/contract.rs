@@ -15,7 +15,7 @@ const PERSONAL: [&str; 2] = ["me", "signOut"];
 /// These change nothing, though they are POSTs or mutations.
 const UNAUDITED: [&str; 1] = ["previewJob"];
 /// These change nothing, but take output or entries away.
-const AUDITED_READS: [&str; 3] = ["executionOutput", "auditExport", "crontabs"];
+const AUDITED_READS: [&str; 4] = ["executionOutput", "executionFile", "auditExport", "crontabs"];
 
 struct Route {
     method: String,
@@ -86,7 +86,48 @@ fn example(fleet: &Fleet, name: &str) -> (Api, Value) {
     let draft = json!({"target": "h1", "module": "ping"});
     let saved =
         || api.send("PUT", &format!("/queue-definitions/{unique}"), waits.clone()).ok()["name"].clone();
+    let published = || {
+        modules::publish(
+            fleet,
+            &unique,
+            "shell",
+            "[tasker]\nrule = '@yearly'",
+            &[("worker.sh", "true"), ("tasker.sh", "true")],
+        );
+        &unique
+    };
+    let secret = json!({"value": "a value", "hosts": "h1"});
     let arguments = match name {
+        "modules" | "secrets" | "hostConfigs" => json!({}),
+        "publishModule" => {
+            modules::write_module(fleet, &unique, "shell", "", &[("worker.sh", "true")]);
+            let mut tar = std::process::Command::new("tar");
+            assert!(
+                tar.args(["czf", "../package", "."])
+                    .current_dir(fleet.path(&unique))
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            json!({"input": {"digest": fleet.cli(&["upload", "package"]).ok().trim()}})
+        }
+        "module" | "moduleVersions" | "records" => json!({"name": published()}),
+        "activateModule" => json!({"name": published(), "input": {"version": "1"}}),
+        "setTasker" => {
+            modules::service_account(fleet, &unique, "h1");
+            json!({"name": published(), "input": {"account": unique}})
+        }
+        "uploadFile" => json!({"input": {"base64": "YQ=="}}),
+        "file" => json!({"digest": api.post("/files", json!("a file")).ok()["digest"]}),
+        "executionFile" => {
+            json!({"id": modules::call(api, "h1", "get", json!({"path": fleet.path("h1.log")}))["job_id"], "host": "h1"})
+        }
+        "setSecret" => json!({"name": unique, "input": secret}),
+        "removeSecret" => {
+            json!({"name": api.send("PUT", &format!("/secrets/{unique}"), secret).ok()["name"]})
+        }
+        "setHostConfig" => json!({"scope": "h1", "input": {"max_running": 50}}),
+        "appliedConfig" => json!({"name": "h1"}),
         "queues" | "queueDefinitions" | "crons" => json!({}),
         "createQueue" => json!({"input": waits}),
         "queue" | "stopQueue" => json!({"id": made("/queues", waits)}),

@@ -11,12 +11,17 @@ mod contract;
 mod cron_agents;
 mod cron_import;
 mod crons;
+mod files;
+mod host_settings;
 mod hosts;
 mod integrations;
+mod module_faults;
+mod modules;
 mod outages;
 mod outside_clients;
 mod queue_access;
 mod queues;
+mod secrets;
 mod sessions;
 
 use serde_json::Value;

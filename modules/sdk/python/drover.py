@@ -219,7 +219,7 @@ def _answer(frame: bytes) -> bytes:
 
 
 def _serve() -> None:
-    logs = (sys.stdout, sys.stderr)
+    logs, pid = (sys.stdout, sys.stderr), os.getpid()
     for log in logs:
         if isinstance(log, io.TextIOWrapper):
             # By line, so that a call that is killed keeps its log.
@@ -231,6 +231,8 @@ def _serve() -> None:
             if len(frame) < size:
                 break
             reply = _answer(frame)
+            if os.getpid() != pid:  # a child that the module forked has nobody to answer
+                break
             for log in (sys.stdout, sys.stderr, *logs):
                 try:  # noqa: SIM105 - cheaper than suppress(), on every call
                     log.flush()

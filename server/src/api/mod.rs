@@ -88,11 +88,8 @@ async fn read_body(
 }
 
 async fn readiness(app: Data<App>) -> Reply {
-    if app.engine.is_ready() {
-        Ok(HttpResponse::Ok().body("ready\n"))
-    } else {
-        Err(Error::unavailable("the database is failing").into())
-    }
+    app.why_unready()
+        .map_or_else(|| Ok(HttpResponse::Ok().body("ready\n")), |why| Err(Error::unavailable(why).into()))
 }
 
 async fn metrics(app: Data<App>, request: HttpRequest) -> Reply {

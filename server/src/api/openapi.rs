@@ -1,6 +1,7 @@
 //! The OpenAPI document, made from the catalogue.
 
 use drover_model::audit::ExportAudit;
+use drover_model::files::{DownloadFile, UploadFile};
 use drover_model::jobs::GetOutput;
 use drover_model::{API_ROOT, Operation, Problem};
 use serde_json::{Map, Value, json};
@@ -69,6 +70,10 @@ fn operation(endpoint: &Endpoint) -> Value {
             (schema["minimum"], schema["maximum"]) = (1.into(), 1000.into());
         }
         let (name, place) = match place(route, name) {
+            Place::Body if route.name == UploadFile::ROUTE.name => {
+                operation["requestBody"] = json!({"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}});
+                continue;
+            }
             Place::Body => {
                 operation["requestBody"] =
                     json!({"required": is_required, "content": {"application/json": {"schema": schema}}});
@@ -98,6 +103,8 @@ fn success(endpoint: &Endpoint) -> Value {
         json!({"description": "The bytes.", "headers": headers, "content": {"application/octet-stream": {}}})
     } else if endpoint.route.name == ExportAudit::ROUTE.name {
         json!({"description": "The entries.", "content": {"application/x-ndjson": {}, "text/csv": {}}})
+    } else if endpoint.route.name == DownloadFile::ROUTE.name {
+        json!({"description": "The file.", "content": {"application/octet-stream": {}}})
     } else if endpoint.is_stream {
         json!({"description": "Server-sent events, each with JSON as its data.", "content": {"text/event-stream": {"x-data": endpoint.output}}})
     } else {

@@ -10,17 +10,20 @@ use actix_web::{HttpRequest, HttpResponse};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_model::access::{Session, SignOut};
 use drover_model::audit::{ExportAudit, ExportFormat};
+use drover_model::files::{DownloadFile, FileChunk, MAX_FILE_BYTES, UploadFile};
 use drover_model::jobs::{self, CreateJob, Job, RetryJob};
 use drover_model::queues::{CreateQueue, Queue, SaveQueue, SubmitDraft};
-use drover_model::{Error, Operation, Problem, Result, Route, queue_file};
+use drover_model::{Error, Operation, Problem, Result, Route, names, queue_file};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Map, Value};
 
 use super::{Failure, MAX_BODY_BYTES, Reply, auth, header_text, problem, read_body};
 use crate::app::App;
-use crate::service::{Answer, CATALOGUE, Endpoint, Output};
+use crate::caller::Caller;
+use crate::service::{Answer, CATALOGUE, Endpoint, Output, files};
 
+const UPLOAD_SILENCE: Duration = Duration::from_secs(60);
 const MAX_PUBLIC_BODY_BYTES: usize = 16 << 10;
 /// Keeps proxies from closing a quiet stream.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
@@ -141,6 +144,9 @@ async fn handle(
 ) -> Reply {
     let mut caller =
         if endpoint.is_public { auth::anonymous(&app, &request) } else { auth::caller(&app, &request)? };
+    if endpoint.route.name == UploadFile::ROUTE.name {
+        return upload(endpoint, &app, caller, &request, payload).await;
+    }
     let mut arguments = read_arguments(endpoint, &request, payload).await;
     let (mut waits, mut wants_cookie, mut is_csv) = (false, false, false);
     if let Ok(arguments) = &mut arguments {
@@ -165,6 +171,18 @@ async fn handle(
         Answer::Many(pieces) if endpoint.route.name == ExportAudit::ROUTE.name => {
             return download(pieces, is_csv).await;
         }
+        Answer::Many(pieces) if endpoint.route.name == DownloadFile::ROUTE.name => {
+            let bytes = |piece: Box<dyn Output>| {
+                let chunk = (piece as Box<dyn Any>).downcast::<FileChunk>().expect("a piece of a file");
+                Bytes::from(BASE64_STANDARD.decode(chunk.base64).expect("encoded just now"))
+            };
+            // An empty piece would end the body.
+            let pieces = pieces
+                .map_ok(bytes)
+                .try_filter(|bytes| std::future::ready(!bytes.is_empty()))
+                .map_err(Failure);
+            return Ok(HttpResponse::Ok().content_type("application/octet-stream").streaming(pieces));
+        }
         Answer::Many(events) => return Ok(event_stream(events)),
         Answer::One(output) => output,
     };
@@ -181,6 +199,47 @@ async fn handle(
         response.cookie(auth::session_cookie(&app, any.downcast_mut::<Session>()));
     }
     Ok(response.content_type("application/json").body((*output).to_json()))
+}
+
+/// The body is the file, and is stored as it arrives.
+async fn upload(
+    endpoint: &'static Endpoint,
+    app: &App,
+    mut caller: Caller,
+    request: &HttpRequest,
+    payload: Payload,
+) -> Reply {
+    let content = stream::try_unfold(payload, async |mut payload| {
+        let piece = tokio::time::timeout(UPLOAD_SILENCE, payload.try_next())
+            .await
+            .map_err(|_| Error::invalid("the body stopped arriving"))?;
+        Ok(piece
+            .map_err(|error| Error::invalid(format!("cannot read the body: {error}")))?
+            .map(|piece| (piece, payload)))
+    });
+    let stored = async {
+        let mut arguments = from_address(endpoint, request)?;
+        caller.origin.reason = arguments.remove("reason").and_then(|reason| reason.as_str().map(Into::into));
+        names::text("the reason", caller.origin.reason.as_deref())?;
+        if !arguments.is_empty() {
+            return Err(Error::invalid("this route's query takes only `reason`"));
+        }
+        if header_text(request, header::CONTENT_LENGTH).and_then(|length| length.parse().ok())
+            > Some(MAX_FILE_BYTES)
+        {
+            return Err(files::too_large());
+        }
+        files::receive(app, &caller, content).await
+    };
+    let stored = stored.await;
+    match stored {
+        Ok(file) => Ok(HttpResponse::Ok().json(file)),
+        Err(error) => {
+            // Which records the refusal.
+            let _ = endpoint.call(app.clone(), caller, Err(error.clone())).await;
+            Err(error.into())
+        }
+    }
 }
 
 fn raw_output(output: &jobs::Output) -> HttpResponse {

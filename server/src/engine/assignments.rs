@@ -15,8 +15,9 @@ use drover_model::target::Target;
 use drover_model::timetable::splay_delay_ms;
 use drover_schema::methods::AssignCrons;
 use drover_schema::{Assignment, CronSet, Ending, Instruct, Reinstruct, Slot};
-use drover_store::clearance::Clearance;
+use drover_store::clearance::{Clearance, Reach};
 use drover_store::crons::{CronRecord, FiredBy, Firing, Standing};
+use drover_store::executions::ExecutionStatus;
 use drover_store::jobs::JobRecord;
 use serde_json::json;
 
@@ -29,7 +30,7 @@ use crate::audit::Entry;
 use crate::caller::Caller;
 use crate::crons::LiveCron;
 use crate::fleet::Host;
-use crate::keys::Keys;
+use crate::keys::{Keys, sha256};
 use crate::now;
 use crate::plan::{JobPlan, Planner, execution_on};
 
@@ -71,11 +72,14 @@ fn firing_of(host_id: &str, slot: &Slot) -> Firing {
     }
 }
 
-/// For each host that the cron's target matches: the user to run as there, or why it may not have the cron.
-fn verdicts<'a>(
-    cron: &LiveCron,
-    planner: Planner<'a>,
-) -> BTreeMap<&'a String, Result<Option<String>, String>> {
+#[derive(Clone)]
+struct Terms {
+    user: Option<String>,
+    stamp: Option<String>,
+}
+
+/// For each host that the cron's target matches: on what terms it has the cron, or why it may not.
+fn verdicts<'a>(cron: &LiveCron, planner: Planner<'a>) -> BTreeMap<&'a String, Result<Terms, String>> {
     let (record, clearance) = (&cron.record, &cron.record.clearance);
     let Some((job, target)) =
         record.spec.job.as_ref().zip(cron.target.as_ref()).filter(|_| record.spec.is_on_agents())
@@ -90,14 +94,28 @@ fn verdicts<'a>(
         .after("")
         .filter(|host| !host.record.revoked && target.matches(host.candidate()) && is_known(host))
         .collect();
-    let mut reach = Clearance::default();
-    reach.extend(&job.module, None, hosts.iter().map(|host| &host.record.id));
-    let (rules, pinned) = (planner.rules_over(&reach), clearance.host_ids());
+    let whole = Clearance {
+        reach: vec![Reach::new(job, None, hosts.iter().map(|host| &host.record.id))],
+        ..Clearance::default()
+    };
+    let (rules, stock) = (planner.rules_over(&whole), &planner.directory.stock);
     let verdict = |host: &Host| {
-        let user = planner.user_on(host, Kind { module: &job.module, queue: None }, job.run_as.as_deref());
+        let user = planner.user_on(host, Kind { module: &job.module, queue: None }, &whole.reach[0]);
         let user = user.map_err(|denied| format!("its owner may not run this on {denied}"))?;
-        let is_approved =
-            |name| clearance.approved_rules().contains(name) && pinned.contains(&host.record.id);
+        let version = stock.version_on(&job.module, host).map_err(|error| error.message)?;
+        version
+            .map(|version| version.manifest.fill(&job.params.clone().unwrap_or_default()))
+            .transpose()
+            .map_err(|error| error.message)?;
+        let version = version.map(|version| version.manifest.version.clone());
+        let secrets = stock.secrets_on(job, host).map_err(|error| error.message)?;
+        let stamp =
+            (version.is_some() || !secrets.is_empty()).then(|| sha256(json!([version, secrets]).to_string()));
+        let here = || Clearance {
+            reach: vec![Reach::new(job, version.clone(), [&host.record.id])],
+            ..Clearance::default()
+        };
+        let is_approved = |name| clearance.approved_rules().contains(name) && clearance.includes(&here());
         match rules
             .iter()
             .find(|rule| rule.covers(&job.module, host.candidate()) && !is_approved(&rule.rule.name))
@@ -106,7 +124,7 @@ fn verdicts<'a>(
                 "the approval rule `{}` covers it here; edit the cron to ask for approval",
                 rule.rule.name
             )),
-            None => Ok(user),
+            None => Ok(Terms { user, stamp }),
         }
     };
     hosts.into_iter().map(|host| (&host.record.id, verdict(host))).collect()
@@ -126,7 +144,8 @@ impl Turn<'_> {
             let (verdict, before) = (verdicts.get(host_id), standing.clone());
             let user = verdict.and_then(|verdict| verdict.as_ref().ok()).filter(|_| is_active);
             standing.assigned_after = user.map(|_| before.assigned_after.unwrap_or(from));
-            standing.user = user.cloned().flatten();
+            (standing.user, standing.stamp) =
+                user.cloned().map_or((None, None), |terms| (terms.user, terms.stamp));
             standing.note = verdict.and_then(|verdict| verdict.clone().err());
             standing.is_overdue &= user.is_some();
             withheld =
@@ -269,7 +288,14 @@ impl Turn<'_> {
 
     /// Makes the whole set of each host whose crons have changed, or that has just connected.
     pub fn plan_cron_sets(&mut self) {
+        // Or a host could be sent a version of a module that nobody has approved.
+        let is_stale =
+            self.work.access_digest != self.directory.access_digest || !self.hosts.changed.is_empty();
+        if is_stale && !self.changes.hosts_to_assign.is_empty() {
+            self.review_assignments();
+        }
         for host_id in std::mem::take(&mut self.changes.hosts_to_assign) {
+            self.configure(&host_id);
             let Some(link) = self.hosts.by_id.get_mut(&host_id).and_then(|host| host.link.as_mut()) else {
                 continue;
             };
@@ -278,6 +304,7 @@ impl Turn<'_> {
             if link.assigning == Some(true) {
                 continue;
             }
+            let (link, host, stock) = (link.link.clone(), &self.hosts.by_id[&host_id], &self.directory.stock);
             let (mut set, mut bytes) = (CronSet::default(), 0);
             for cron in self.crons.on_agents.iter().map(|id| &self.crons.by_id[id]) {
                 let Some(standing) = cron.hosts.get(&host_id) else { continue };
@@ -286,11 +313,16 @@ impl Turn<'_> {
                     set.handed_over.insert(cron.record.id.clone(), at.0);
                 }
                 if let Some((job, after)) = cron.record.spec.job.as_ref().zip(standing.assigned_after) {
-                    bytes += 1024 + job.params_bytes();
-                    set.crons.extend(
-                        (bytes <= MAX_SET_BYTES)
-                            .then(|| assignment(self.keys, cron, job, &host_id, standing, after)),
-                    );
+                    let bare = assignment(self.keys, cron, job, &host_id, standing, after);
+                    // If it fails, the next review withdraws the cron from this host, and says why.
+                    let work = stock
+                        .version_on(&job.module, host)
+                        .and_then(|version| stock.equip(self.keys, job, version, host, bare.work.clone()));
+                    let Ok(work) = work else { continue };
+                    bytes += 1024
+                        + job.params_bytes()
+                        + work.secrets.iter().flatten().map(|(_, value)| value.len()).sum::<usize>();
+                    set.crons.extend((bytes <= MAX_SET_BYTES).then_some(Assignment { work, ..bare }));
                 }
             }
             if bytes > MAX_SET_BYTES {
@@ -298,7 +330,7 @@ impl Turn<'_> {
                     "the crons of the host {host_id} are over {MAX_SET_BYTES} bytes; it is not sent the newest"
                 );
             }
-            self.changes.cron_sets.push((host_id, link.link.clone(), set));
+            self.changes.cron_sets.push((host_id, link, set));
         }
     }
 
@@ -331,8 +363,15 @@ impl Turn<'_> {
     /// Makes a job of a run that the host has started, as if the scheduler had sent it.
     pub fn adopt_job(&mut self, host_id: &str, job_id: &str, slot: &Slot, cron: &CronRecord) {
         let Some((host, job)) = self.hosts.by_id.get(host_id).zip(cron.spec.job.as_ref()) else { return };
-        let mut execution = execution_on(host, job.run_as.clone(), 0);
-        execution.status.sent_ms = Some(self.now_ms);
+        let execution = execution_on(
+            host,
+            ExecutionStatus {
+                user: job.run_as.clone(),
+                sent_ms: Some(self.now_ms),
+                ..ExecutionStatus::default()
+            },
+            0,
+        );
         let approval = cron.clearance.approval.clone().filter(|_| !cron.clearance.awaits_approval());
         let plan = JobPlan {
             spec: JobSpec { target: host.record.name.clone(), ..job.clone() },

@@ -11,16 +11,19 @@ use drover_model::jobs::PING;
 use drover_model::{Error, Timestamp};
 use drover_schema::methods::{DataTransport, InvokeAsync, InvokeSync};
 use drover_schema::{CronSet, Instruct};
-use drover_store::crons::{CronRecord, CronVersion};
+use drover_store::crons::{CronRecord, CronVersion, Firing};
 use drover_store::deliveries::DeliveryRow;
 use drover_store::documents::version_key;
 use drover_store::executions::ExecutionRow;
 use drover_store::jobs::JobRow;
+use drover_store::records::RecordRow;
 use drover_store::{Result, Transaction};
 use tokio::sync::oneshot;
 
 use super::Report;
+use super::SentSettings;
 use super::open_queue::OpenQueue;
+use super::processing::Processing;
 use super::state::{Key, State};
 use crate::app::App;
 use crate::audit::Entry;
@@ -55,9 +58,14 @@ pub struct Changes {
     pub contacts: HashSet<String>,
     pub entries: Vec<Entry>,
     pub deliveries: Vec<DeliveryRow>,
+    pub records: Vec<RecordRow>,
 
     /// By host. A host's link is closed when another replaces it, so what was meant for it goes nowhere.
     pub instructs: HashMap<String, (Link, Vec<Instruct>)>,
+    pub settings: Vec<(Link, SentSettings)>,
+    pub processing: Vec<Processing>,
+    /// Each with its module.
+    pub taskers: Vec<(String, Firing)>,
     pub cron_sets: Vec<(String, Link, CronSet)>,
     pub replies: Vec<(oneshot::Sender<drover_model::Result<()>>, drover_model::Result<()>)>,
     pub results_to_confirm: Vec<Call>,
@@ -138,6 +146,7 @@ impl State {
         transaction.insert_jobs(&inserted).await?;
         transaction.update_jobs(&updated).await?;
         transaction.put_executions(executions).await?;
+        transaction.insert_records(take(&mut changes.records)).await?;
         transaction.put_contacts(&contacts).await?;
         store_queues(&mut transaction, changes, &self.work.queues).await?;
         store_crons(&mut transaction, changes, app).await?;
@@ -151,12 +160,20 @@ impl State {
     }
 
     fn act(&mut self, mut changes: Changes) {
-        // First, so that a host gives a cron up before the scheduler's first run of it arrives.
+        changes.settings.into_iter().for_each(|(link, settings)| settings.send(&link));
+        // Before instructions, so that a host gives a cron up before the scheduler's first run of it arrives.
         for (host_id, link, set) in changes.cron_sets {
             super::assignments::send(&self.app, host_id, &link, &set);
         }
         for (host_id, (link, instructs)) in changes.instructs {
             send(&self.app, host_id, &link, instructs);
+        }
+        changes
+            .processing
+            .into_iter()
+            .for_each(|processing| _ = tokio::spawn(processing.run(self.app.clone())));
+        for (module, firing) in changes.taskers {
+            tokio::spawn(super::taskers::run(self.app.clone(), module, firing));
         }
         self.app.metrics.count_endings(&changes.notices);
         self.app.events.publish(changes.notices);
@@ -239,6 +256,7 @@ fn send(app: &App, host_id: String, link: &Link, instructs: Vec<Instruct>) {
                     .param
                     .iter()
                     .chain(&instruct.variables)
+                    .chain(&instruct.secrets)
                     .flatten()
                     .map(|(name, value)| name.len() + value.len())
                     .sum::<usize>();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_model::crons::{CronRun, Overlap, RunState};
 use drover_model::jobs::{ExecutionState, JobState};
-use drover_model::queues::QueueState;
+use drover_model::queues::{QueueSpec, QueueState};
 use drover_model::system::WebhookEvent;
 use drover_model::timetable::{CORRECTION_MS, Cursor, Verdict};
 use drover_model::{Error, Result, Timestamp};
@@ -48,6 +48,12 @@ pub fn run_of(firing: &Firing, state: RunState) -> CronRun {
         manual,
         state,
         ..CronRun::default()
+    }
+}
+
+fn inherit_approval(cron: &CronRecord, clearance: &mut Clearance) {
+    if clearance.approval.is_some() && cron.clearance.vouches_for(clearance) {
+        clearance.approval.clone_from(&cron.clearance.approval);
     }
 }
 
@@ -219,17 +225,11 @@ impl Turn<'_> {
                 Verdict::Run | Verdict::Skipped if awaits_approval => {
                     (RunState::Missed, Some("an earlier run awaits approval".into()))
                 }
-                Verdict::Run => match self.start_run(&record, firing.clone()) {
-                    Ok(()) => continue,
-                    Err(error) => {
-                        let details =
-                            json!({"cron_id": id, "scheduled_at": scheduled_at, "why": error.message});
-                        self.changes.entries.push(
-                            Entry::for_owner("cron.fire", &record.owner, &None).refused().details(details),
-                        );
-                        (RunState::Failed, Some(error.message))
-                    }
-                },
+                Verdict::Run => {
+                    self.start_run(&record, firing.clone())
+                        .unwrap_or_else(|error| self.refuse_run(&record, &firing, error));
+                    continue;
+                }
                 Verdict::Skipped => (RunState::Skipped, verdict.note()),
                 Verdict::Missed | Verdict::MissedUntil(_) => (RunState::Missed, verdict.note()),
             };
@@ -247,15 +247,14 @@ impl Turn<'_> {
                 cron.owner.name
             )));
         }
-        let planner = Planner { hosts: self.hosts, directory: self.directory, rights: &rights };
-        let inherit = |clearance: &mut Clearance| {
-            if clearance.approval.is_some() && cron.clearance.vouches_for(clearance) {
-                clearance.approval.clone_from(&cron.clearance.approval);
-            }
-        };
+        if let Some(module) = &cron.tasker {
+            self.start_tasker(module, firing);
+            return Ok(());
+        }
         if let Some(spec) = &cron.spec.job {
-            let mut plan = planner.job(spec.clone())?;
-            inherit(&mut plan.clearance);
+            let mut plan = Planner { hosts: self.hosts, directory: self.directory, rights: &rights }
+                .job(spec.clone())?;
+            inherit_approval(cron, &mut plan.clearance);
             let record = JobRecord {
                 id: new_id(),
                 owner: cron.owner.clone(),
@@ -268,11 +267,24 @@ impl Turn<'_> {
                 Entry::for_owner("job.create", &cron.owner, &None),
             ));
         }
-        let source = self.definitions.latest_source(cron.spec.queue.clone().unwrap_or_default())?;
+        self.start_queue(cron, cron.spec.queue.clone().unwrap_or_default(), firing)
+    }
+
+    pub fn refuse_run(&mut self, cron: &CronRecord, firing: &Firing, error: Error) {
+        let details = json!({"cron_id": cron.id, "scheduled_at": firing.scheduled_at, "why": error.message});
+        self.changes
+            .entries
+            .push(Entry::for_owner("cron.fire", &cron.owner, &None).refused().details(details));
+        self.record_run(firing, CronRun { note: Some(error.message), ..run_of(firing, RunState::Failed) });
+    }
+
+    pub fn start_queue(&mut self, cron: &CronRecord, spec: QueueSpec, firing: Firing) -> Result<()> {
+        let (source, rights) = (self.definitions.latest_source(spec)?, self.directory.rights_of(&cron.owner));
+        let planner = Planner { hosts: self.hosts, directory: self.directory, rights: &rights };
         let mut queue = planner.queue(source, cron.owner.clone())?;
         Arc::make_mut(&mut queue.record).firing = Some(firing);
         if queue.record.definition.as_ref().map(|(_, version)| *version) == cron.definition_version {
-            inherit(Arc::make_mut(&mut queue.status.clearance));
+            inherit_approval(cron, Arc::make_mut(&mut queue.status.clearance));
         }
         seal_queue(self.keys, &mut queue);
         let entry = describe_queue(

@@ -2,6 +2,7 @@
 
 use drover_model::access::Permission;
 use drover_model::jobs::{DEFAULT_TIMEOUT_S, ExecutionState, JobState, REBOOT};
+use drover_model::modules::Judgement;
 use drover_model::names::shorten;
 use drover_model::rights::{Rule, Work};
 use drover_model::system::{Event, EventKind};
@@ -71,6 +72,7 @@ impl Turn<'_> {
                 host: host.candidate(),
                 kind: job.row.record.kind(),
                 run_as: execution.status.user.as_deref(),
+                secrets: &spec.secret_names(),
             },
         ) {
             return self.give_up(key, Skipped, "the job's owner may no longer run this here");
@@ -98,11 +100,22 @@ impl Turn<'_> {
             timeout_ms: Some(job.timeout_ms()),
             run_as: execution.status.user.clone(),
             deadline_ms: Some(link.agent_clock_ms().saturating_add(left_ms)),
-            cancel: None,
             variables: job.row.record.step.as_ref().and_then(|link| {
                 Some(self.work.queues.get(&*link.queue_id)?.variables(link.slot, &execution.host_id))
             }),
             slot: job.row.record.firing.as_ref().map(|firing| super::crons::slot(self.crons, firing)),
+            ..Instruct::default()
+        };
+        let stock = &self.directory.stock;
+        let instruct = match stock.equip(
+            self.keys,
+            spec,
+            stock.version(&spec.module, execution.status.module_version.as_ref()),
+            host,
+            instruct,
+        ) {
+            Ok(instruct) => instruct,
+            Err(error) => return self.give_up(key, ExecutionState::Failed, &format!("not started: {error}")),
         };
         let boot_id = host.boot_id().filter(|_| spec.module == REBOOT).cloned();
         if spec.module == REBOOT && boot_id.is_none() {
@@ -120,6 +133,7 @@ impl Turn<'_> {
 
     fn instruct(&mut self, key: &Key, instruct: Instruct) {
         let host_id = self.execution(key).host_id.clone();
+        self.configure(&host_id);
         if let Some(link) = self.hosts.by_id.get(&host_id).and_then(|host| host.link.as_ref()) {
             self.changes
                 .instructs
@@ -175,7 +189,7 @@ impl Turn<'_> {
             None if *state == ExecutionState::Pending => !is_busy && is_overdue(sent_ms.max(last_news_ms)),
             None => is_overdue(sent_ms) && self.now_ms > last_news_ms + GRACE_MS,
         };
-        if is_lost {
+        if is_lost && !self.work.processing.contains_key(key) {
             self.give_up(
                 key,
                 ExecutionState::Lost,
@@ -185,7 +199,7 @@ impl Turn<'_> {
     }
 
     /// The execution that `id` names, if it was sent to this host.
-    fn sent_to(&mut self, host_id: &str, id: &str) -> Option<Key> {
+    pub fn sent_to(&mut self, host_id: &str, id: &str) -> Option<Key> {
         let (job_id, position) = ExecutionRow::parse_id(id)?;
         let (job_id, job) = self.work.jobs.get_key_value(job_id)?;
         let execution = job.executions.get(position as usize)?;
@@ -223,7 +237,12 @@ impl Turn<'_> {
         }
     }
 
-    pub fn take_result(&mut self, host_id: &str, result: Reinstruct) {
+    pub fn take_result(
+        &mut self,
+        host_id: &str,
+        result: Reinstruct,
+        Judgement { records, failure }: Judgement,
+    ) {
         self.note_journal(host_id, result.journal_seq.unwrap_or_default());
         let Some(key) = self.sent_to(host_id, result.execution_id()) else {
             return tracing::debug!(
@@ -232,7 +251,7 @@ impl Turn<'_> {
             );
         };
         let state = match (result.ending.unwrap_or(Ending::LOST), result.exit_code) {
-            (Ending::EXITED, Some(0)) => ExecutionState::Succeeded,
+            (Ending::EXITED, Some(0)) if failure.is_none() => ExecutionState::Succeeded,
             (Ending::EXITED | Ending::NOT_STARTED, _) => ExecutionState::Failed,
             (Ending::TIMED_OUT, _) => ExecutionState::TimedOut,
             (Ending::CANCELLED, _) => ExecutionState::Cancelled,
@@ -250,6 +269,8 @@ impl Turn<'_> {
             return self.await_boot(&key);
         }
         let Reinstruct { stdout, stderr, memo, exit_code, error, user, costtime, age_ms, .. } = result;
+        let error =
+            [error, failure].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
         let memo = memo.filter(|memo| !memo.is_empty()).map(|memo| Captured {
             total: memo.len() as i64,
             head: memo.into(),
@@ -268,7 +289,7 @@ impl Turn<'_> {
         let has_run = user.is_some() || exit_code.is_some();
         let (status, ended_at) = (&mut execution.status, ago(age_ms.unwrap_or_default()));
         (status.exit_code, status.error, status.ended_at) =
-            (exit_code, error.map(|error| shorten(&error, 1000)), Some(ended_at));
+            (exit_code, error.map(|error| shorten(&error, 4000)), Some(ended_at));
         status.user = user.map(|user| shorten(&user, 256)).or(status.user.take());
         // Thrift fills in a missing `costtime` with 0, also for what never ran.
         status.duration_ms = costtime.filter(|_| has_run).map(|ms| ms.max(0) as u64);
@@ -276,6 +297,7 @@ impl Turn<'_> {
             .started_at
             .or(status.duration_ms.map(|ms| drover_model::Timestamp(ended_at.0 - ms as i64)));
         self.changes.output_bytes += self.execution(&key).kept_bytes();
+        self.keep_records(&key, ended_at, records);
         super::steps::keep_excerpt(self.job(&key.0), key.1);
         self.finish(&key, state);
     }
@@ -289,6 +311,7 @@ impl Turn<'_> {
     /// The audit entry tells the whole story, since it outlives the job.
     pub fn finish(&mut self, key: &Key, state: ExecutionState) {
         self.set_execution_state(key, state);
+        self.work.processing.remove(key);
         let OpenJob { row, executions, counts, .. } = self.work.jobs.get_mut(&key.0).expect("open");
         let ExecutionRow { host, host_id, status, output, .. } = &executions[key.1 as usize];
         if row.status.state.is_final() {
@@ -297,7 +320,7 @@ impl Turn<'_> {
             self.changes.jobs.insert(key.0.clone());
         }
         let details = json!({
-            "host_id": host_id, "module": row.record.spec.module, "summary": row.record.summary,
+            "host_id": host_id, "module": row.record.spec.module, "module_version": status.module_version, "summary": row.record.summary,
             "approver": row.status.approval.as_ref().and_then(|approval| approval.approver.as_ref()),
             "user": status.user, "exit_code": status.exit_code, "error": status.error, "duration_ms": status.duration_ms,
             "stdout_sha256": sha256(&output[0]), "stdout_bytes": status.streams[0].total,

@@ -18,6 +18,9 @@ use crate::events::Notice;
 use crate::fleet::HostLink;
 use crate::{now, webhooks};
 
+/// How long a host may take to offer a result again that its Processor had no time for.
+const PROCESSING_MS: i64 = 120_000;
+
 impl Turn<'_> {
     fn open_on(&self, host_id: &str) -> Vec<Key> {
         self.work.by_host.get(host_id).map(|work| work.open.iter().cloned().collect()).unwrap_or_default()
@@ -113,6 +116,7 @@ impl Turn<'_> {
         host.set_facts(hello.heartbeat.facts.unwrap_or_default());
         tracing::info!("{} is online", host.record.name);
         self.facts_changed(host_id);
+        self.configure(host_id);
         self.changes.hosts_to_assign.insert(host_id.into());
         if let Some(work) = self.work.by_host.get_mut(host_id) {
             work.last_news_ms = self.now_ms;
@@ -185,6 +189,7 @@ impl Turn<'_> {
 
     /// Acts on the deadlines that have passed. No command waits for this to be sent or reported.
     pub fn sweep(&mut self) {
+        self.work.processing.retain(|_, offered_ms| self.now_ms < *offered_ms + PROCESSING_MS);
         self.work.by_host.retain(|_, work| !work.open.is_empty());
         for host_id in self.work.by_host.keys().cloned().collect::<Vec<_>>() {
             let (open, last_news_ms) = (self.open_on(&host_id), self.work.by_host[&host_id].last_news_ms);
@@ -209,6 +214,7 @@ impl Turn<'_> {
             .filter(|(_, queue)| queue.row.status.next_turn_ms.is_some() || !queue.retries.is_empty());
         self.changes.queues_to_advance.extend(timed.map(|(id, _)| id.clone()));
         self.announce_absences();
+        self.configure_all();
         self.review_assignments();
     }
 

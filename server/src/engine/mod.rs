@@ -12,26 +12,32 @@ mod jobs;
 mod links;
 mod lookups;
 mod open_queue;
+mod processing;
 mod queues;
 mod reboots;
+mod settings;
 mod state;
 mod steps;
+mod taskers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use drover_link::{Call, Link};
+use drover_model::modules::Judgement;
 use drover_model::queues::LostAs;
 use drover_model::{Error, Result};
 use drover_schema::{Hello, Progress, Reinstruct};
 use drover_store::StoreError;
 use drover_store::crons::CronRecord;
+use drover_store::crons::Firing;
 use drover_store::queues::{QueueRow, StepStatus};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 pub use self::open_queue::{others, reopen_steps};
+pub use self::settings::SentSettings;
 use self::state::State;
 use crate::app::App;
 use crate::audit::Entry;
@@ -100,6 +106,8 @@ pub enum Report {
     Progress(Vec<Progress>),
     /// The call is answered once the result is committed.
     Result(Box<Reinstruct>, Option<Call>),
+    /// A result again, with what its Processor has made of it.
+    Judged(Box<Reinstruct>, Option<Call>, Judgement),
     Facts(BTreeMap<String, String>),
     /// The version of each cron that it now has. `None` if it could not store them.
     CronsHeld(Option<HashMap<String, u32>>),
@@ -109,6 +117,8 @@ pub enum Report {
 pub enum Message {
     Request(Request, oneshot::Sender<Result<()>>),
     Report(String, Report),
+    /// What a Tasker has returned, or how it failed.
+    Tasked(Firing, Result<String, String>),
 }
 
 pub struct Engine {
@@ -173,9 +183,11 @@ async fn recover(
         while let Ok(Some(message)) = timeout_at(until, inbox.recv()).await {
             match message {
                 Message::Request(_, reply) => _ = reply.send(Err(error.clone())),
-                Message::Report(_, Report::Result(_, Some(call))) => call.fail(&error.message),
+                Message::Report(_, Report::Result(_, Some(call)) | Report::Judged(_, Some(call), _)) => {
+                    call.fail(&error.message)
+                }
                 // Every link is made anew afterwards, which tells all of it again.
-                Message::Report(..) => {}
+                Message::Report(..) | Message::Tasked(..) => {}
             }
             if Instant::now() >= until {
                 break;

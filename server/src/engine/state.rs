@@ -78,11 +78,15 @@ pub struct HostWork {
 pub struct Work {
     pub jobs: HashMap<Arc<str>, OpenJob>,
     pub by_host: HashMap<String, HostWork>,
+    /// The executions whose result waits for a Processor, with when their host last offered it.
+    pub processing: HashMap<Key, i64>,
     pub queues: HashMap<Arc<str>, OpenQueue>,
     /// By `QUEUE/STEP`: the queues that wait for it.
     pub watchers: HashMap<String, BTreeSet<Arc<str>>>,
     /// The access under which crons were last assigned to hosts.
     pub access_digest: String,
+    /// The versions of the directory and the fleet when every host's settings were last looked at.
+    pub settings_as_of: Option<(i64, u64)>,
     /// On the ready clock.
     pub loaded_ms: i64,
     /// When crons were last looked at.
@@ -162,6 +166,7 @@ impl State {
             .decide(|turn| {
                 turn.work.loaded_ms = turn.now_ms;
                 turn.load_crons(crons, standings)?;
+                turn.give_up_taskers();
                 turn.start_links_over(contacts);
                 turn.changes.to_advance.extend(turn.work.jobs.keys().cloned());
                 turn.work
@@ -262,13 +267,18 @@ impl State {
                 self.changes.replies.push((reply, outcome));
             }
             Message::Report(host_id, Report::Result(result, call)) => {
-                self.changes.results_to_confirm.extend(call);
                 if let Some(slot) = result.ins.as_ref().and_then(Instruct::own_slot) {
                     self.adopt(&host_id, result.execution_id(), slot, Some(&result)).await?;
                 }
                 self.reopen_for(&host_id, result.execution_id()).await?;
-                self.decide(|turn| turn.take_result(&host_id, *result));
+                self.decide(|turn| turn.receive_result(&host_id, result, call));
             }
+            Message::Report(host_id, Report::Judged(result, call, judgement)) => {
+                self.changes.results_to_confirm.extend(call);
+                self.reopen_for(&host_id, result.execution_id()).await?;
+                self.decide(|turn| turn.take_result(&host_id, *result, judgement));
+            }
+            Message::Tasked(firing, answer) => self.decide(|turn| turn.take_tasked(firing, answer)),
             Message::Report(host_id, Report::Journalled(ids)) => {
                 self.decide(|turn| turn.take_journalled(&host_id, &ids))
             }

@@ -156,7 +156,8 @@ impl Turn<'_> {
             return Ok(None);
         }
         let (record, step) = (queue.row.record.clone(), queue.spec(slot));
-        let spec = JobSpec { reason: record.reason.clone(), ..step.job(target, &record.values)? };
+        let spec =
+            JobSpec { reason: record.reason.clone(), ..planner.job_of_step(step, target, &record.values)? };
         let link = StepLink {
             queue_id: record.id.clone(),
             step: step.id.clone(),

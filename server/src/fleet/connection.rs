@@ -1,23 +1,29 @@
 //! One connection on the Thrift port: an enrolment, an agent's link, or a client.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use drover_link::{Call, Calls, Link, Options, tls};
 use drover_model::audit::Interface;
 use drover_model::{Error, ErrorKind};
-use drover_schema::methods::{Beat, DataTransport, Enrol, Method, ReportProgress, SayHello};
+use drover_schema::methods::{
+    Beat, DataTransport, Enrol, Method, ReadFile, ReportProgress, SayHello, WriteFile,
+};
 use drover_schema::{Enrolled, HeartbeatReply, Refusal, Welcome};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::app::App;
 use crate::caller::Origin;
 use crate::engine::Report;
+use crate::files;
 use crate::service::enrolment;
 
+const CHUNKS_AT_ONCE: usize = 16;
 const GREETING_TIME: Duration = Duration::from_secs(30);
 
 pub async fn accept_for_ever(app: App, listener: TcpListener, acceptor: TlsAcceptor) -> anyhow::Result<()> {
@@ -96,6 +102,7 @@ async fn serve(app: &App, stream: TcpStream, peer: SocketAddr, acceptor: TlsAcce
 
 /// All that comes is taken as this host's word, about itself alone.
 async fn listen(app: &App, origin: &Origin, host_id: &str, mut calls: Calls) -> anyhow::Result<()> {
+    let transfers = Arc::new(Semaphore::new(CHUNKS_AT_ONCE));
     loop {
         let mut call = calls.next().await?;
         match call.method() {
@@ -106,10 +113,31 @@ async fn listen(app: &App, origin: &Origin, host_id: &str, mut calls: Calls) -> 
             ReportProgress::NAME => {
                 app.engine.report(host_id, Report::Progress(call.argument::<ReportProgress>()?)).await
             }
+            // Beside this loop, so that no result or heartbeat waits for a file.
+            ReadFile::NAME | WriteFile::NAME => match transfers.clone().try_acquire_owned() {
+                Ok(turn) => _ = tokio::spawn(move_chunk(app.clone(), host_id.into(), call, turn)),
+                Err(_) => call.fail("too many chunks at once"),
+            },
             Beat::NAME => Box::pin(hear(app, origin, host_id, call)).await?,
             _ => call.refuse_unknown(),
         }
     }
+}
+
+async fn move_chunk(
+    app: App,
+    host_id: String,
+    mut call: Call,
+    _turn: OwnedSemaphorePermit,
+) -> anyhow::Result<()> {
+    if call.method() == ReadFile::NAME {
+        let request = call.argument::<ReadFile>()?;
+        call.answer::<ReadFile>(files::read_for(&app, &host_id, request).await.map_err(files::explain));
+    } else {
+        let chunk = call.argument::<WriteFile>()?;
+        call.answer::<WriteFile>(files::write_for(&app, &host_id, chunk).await.map_err(files::explain));
+    }
+    Ok(())
 }
 
 async fn hear(app: &App, origin: &Origin, host_id: &str, mut call: Call) -> anyhow::Result<()> {

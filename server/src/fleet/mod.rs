@@ -16,6 +16,7 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::time::Instant;
 
 pub use self::connection::accept_for_ever;
+use crate::engine::SentSettings;
 
 pub struct Host {
     pub record: HostRecord,
@@ -29,6 +30,9 @@ pub struct HostLink {
     pub link: Link,
     /// Whether a set of crons is on its way, and whether another must follow it.
     pub assigning: Option<bool>,
+    pub settings: Option<SentSettings>,
+    /// The versions of the directory and the fleet that `settings` is known to be right for.
+    pub settings_as_of: Option<(i64, u64)>,
     heard_at: Instant,
     clock_ms: i64,
     skew_ms: i64,
@@ -39,6 +43,8 @@ impl HostLink {
         Self {
             link,
             assigning: None,
+            settings: None,
+            settings_as_of: None,
             heard_at: Instant::now(),
             clock_ms: heartbeat.clock_ms,
             skew_ms: heartbeat.wall_ms.saturating_sub(crate::now().0),

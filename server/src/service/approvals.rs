@@ -115,7 +115,7 @@ pub async fn set_rule(app: App, caller: Caller, operation: SetApprovalRule) -> R
     caller.require(Permission::ManageAccess)?;
     let ApprovalRuleSpec { hosts, modules, min_hosts, approver_groups } = operation.input.clone();
     names::identifier("a rule's name", &operation.name)?;
-    grants::check_modules(&modules)?;
+    grants::check_modules(&app.directory(), &modules, false)?;
     approver_groups.iter().flatten().try_for_each(|group| names::group(group))?;
     if min_hosts == Some(0) || approver_groups.as_ref().is_some_and(|groups| groups.is_empty()) {
         return Err(Error::invalid("`min_hosts` must be above zero, and `approver_groups` cannot be empty"));

@@ -38,8 +38,12 @@ struct Source {
 
 /// Crontabs hold secrets, so they are for those who could read them with a command anyway.
 fn readable(caller: &Caller, host: &Host) -> Result<()> {
-    let work =
-        Work { host: host.candidate(), kind: Kind { module: SHELL, queue: None }, run_as: Some("root") };
+    let work = Work {
+        host: host.candidate(),
+        kind: Kind { module: SHELL, queue: None },
+        run_as: Some("root"),
+        secrets: &Default::default(),
+    };
     if caller.rights.may(Permission::Run, work) {
         return Ok(());
     }

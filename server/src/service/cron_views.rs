@@ -12,7 +12,7 @@ use drover_model::schedule::{Schedule, UTC};
 use drover_model::target::Target;
 use drover_model::timetable::splay_delay_ms;
 use drover_model::{Error, Page, Result, Timestamp, names, page_size};
-use drover_store::clearance::Clearance;
+use drover_store::clearance::{Clearance, Reach};
 use drover_store::crons::{CronRecord, Standing};
 
 use crate::app::App;
@@ -28,7 +28,7 @@ const STALLED_S: u32 = 900;
 pub fn reach(cron: &LiveCron) -> Clearance {
     let mut clearance = cron.record.clearance.clone();
     if let Some(job) = &cron.record.spec.job {
-        clearance.extend(&job.module, job.run_as.as_deref(), cron.hosts.keys());
+        clearance.extend(Reach::new(job, None, cron.hosts.keys()));
     }
     clearance
 }
@@ -106,6 +106,7 @@ pub fn describe(planner: Planner, caller: &Caller, cron: &LiveCron) -> Cron {
         version: record.version,
         hosts_assigned: spec.is_on_agents().then(|| cron.assigned().count() as u32),
         hosts_current: spec.is_on_agents().then(|| current.count() as u32),
+        tasker: record.tasker.clone(),
         rule: spec.rule,
         zone: spec.zone.unwrap_or(UTC.into()),
         mode: spec.mode.unwrap_or_default(),

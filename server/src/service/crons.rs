@@ -38,6 +38,7 @@ pub async fn plan(
     before: Option<&CronRecord>,
 ) -> Result<CronRecord> {
     caller.require_somewhere(Permission::Run)?;
+    before.map(refuse_tasker).transpose()?;
     spec.validate()?;
     let (clearance, definition_version) = match spec.job.clone() {
         Some(job) => (jobs::plan(app, caller, job)?.clearance, None),
@@ -74,12 +75,19 @@ pub async fn plan(
     Ok(record)
 }
 
-fn next_version(before: &CronRecord) -> CronRecord {
+fn refuse_tasker(cron: &CronRecord) -> Result<()> {
+    let refusal = |module| {
+        Error::conflict(format!("this cron fires the Tasker of `{module}`; it can only be paused or removed"))
+    };
+    cron.tasker.as_ref().map(refusal).map_or(Ok(()), Err)
+}
+
+pub fn next_version(before: &CronRecord) -> CronRecord {
     CronRecord { version: before.version + 1, updated_at: now(), ..before.clone() }
 }
 
 /// With no `after`, it is removed.
-async fn apply(
+pub async fn apply(
     app: &App,
     before: Option<&CronRecord>,
     after: Option<CronRecord>,
@@ -183,6 +191,7 @@ pub async fn approve(app: App, caller: Caller, operation: ApproveCron) -> Result
 pub async fn run(app: App, caller: Caller, operation: RunCron) -> Result<CronRun> {
     caller.require_somewhere(Permission::Run)?;
     let (cron, entry) = (cron_views::record(&app, &caller, &operation.id)?, caller.did(&operation));
+    refuse_tasker(&cron)?;
     let once = once::new(&caller, operation.idempotency_key, &cron.id)?;
     let firing =
         Firing { cron_id: cron.id.clone(), version: cron.version, scheduled_at: now(), by: FiredBy::Request };

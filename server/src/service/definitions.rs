@@ -87,6 +87,13 @@ pub async fn save(app: App, caller: Caller, operation: SaveQueue) -> Result<Queu
     names::identifier("a saved queue's name", name)?;
     input.check()?;
     refuse_waits(input)?;
+    let saved = app.definitions.get(name).ok().and_then(|latest| latest.spec.clone()).unwrap_or_default();
+    for step in input.steps().iter().filter(|step| {
+        saved.steps().iter().all(|old| (&old.module, &old.params) != (&step.module, &step.params))
+    }) {
+        super::files::require_own(&app, &caller, step.module().unwrap_or_default(), &step.params)
+            .map_err(|error| step.blame(error))?;
+    }
     if input.values.is_some() || input.reason.is_some() {
         return Err(Error::invalid(
             "`values` and `reason` belong to a run; give a parameter a `default` instead",

@@ -12,7 +12,8 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::{OwnedMutexGuard, mpsc};
@@ -86,7 +87,9 @@ pub struct Catalogue {
 impl Default for Catalogue {
     fn default() -> Self {
         let settings = SchemaSettings::draft2020_12()
-            .with(|settings| settings.definitions_path = "/components/schemas".into());
+            .with(|settings| settings.definitions_path = "/components/schemas".into())
+            // A set takes an item twice without complaint.
+            .with_transform(RecursiveTransform(|schema: &mut Schema| _ = schema.remove("uniqueItems")));
         Self { endpoints: Vec::new(), generator: settings.into_generator().into(), section: "" }
     }
 }
@@ -163,7 +166,7 @@ impl Catalogue {
     }
 
     pub fn definitions(&self) -> Map<String, Value> {
-        self.generator.lock().definitions().clone()
+        self.generator.lock().clone().take_definitions(true)
     }
 
     pub fn endpoint<O: Operation>(&self) -> &Endpoint {

@@ -6,7 +6,7 @@ use drover_model::access::{
     CreateGrant, Grant, ListGrants, ListRoles, NewGrant, Permission, RemoveGrant, RemoveRole, Role, Scope,
     SetRole,
 };
-use drover_model::jobs::{MODULES, PING};
+use drover_model::jobs::{BUILT_IN, PING};
 use drover_model::rights::{ADMIN, ANY, Allowance};
 use drover_model::{Error, Page, Result, names};
 
@@ -20,21 +20,37 @@ pub fn require_insight(caller: &Caller) -> Result<()> {
     caller.require(Permission::Audit).or_else(|_| caller.require(Permission::ManageAccess))
 }
 
-/// A misspelt module would make a rule that holds nothing.
-pub fn check_modules(modules: &Option<BTreeSet<String>>) -> Result<()> {
-    match modules.as_ref().map(|modules| {
-        (modules.is_empty(), modules.iter().find(|name| *name != ANY && !MODULES.contains(&name.as_str())))
-    }) {
-        Some((true, _)) => Err(Error::invalid("`modules` cannot be empty; leave it out to mean all")),
-        Some((_, Some(unknown))) => {
-            Err(Error::invalid(format!("there is no module {:?}", names::shorten(unknown, 80))))
-        }
-        _ => Ok(()),
+/// A misspelt module would make a rule that holds nothing. Only a right to publish may name a new one.
+pub fn check_modules(
+    directory: &Directory,
+    modules: &Option<BTreeSet<String>>,
+    may_be_new: bool,
+) -> Result<()> {
+    if modules.as_ref().is_some_and(BTreeSet::is_empty) {
+        return Err(Error::invalid("`modules` cannot be empty; leave it out to mean all"));
     }
+    let is_known =
+        |name: &str| name == ANY || BUILT_IN.contains(&name) || directory.stock.modules.contains_key(name);
+    modules.iter().flatten().filter(|name| !is_known(name)).try_for_each(|name| match may_be_new {
+        true => names::module(name),
+        false => Err(Error::invalid(format!("there is no module {:?}", names::shorten(name, 80)))),
+    })
 }
 
-pub fn check_limits(Scope { modules, queues, run_as, .. }: &Scope) -> Result<()> {
-    check_modules(modules)?;
+pub fn check_limits(
+    directory: &Directory,
+    Scope { permissions, modules, queues, secrets, run_as, .. }: &Scope,
+) -> Result<()> {
+    check_modules(
+        directory,
+        modules,
+        permissions.as_ref().is_some_and(|permissions| permissions.contains(&Permission::Publish)),
+    )?;
+    secrets
+        .iter()
+        .flatten()
+        .filter(|name| *name != ANY)
+        .try_for_each(|name| names::identifier("a secret's name", name))?;
     if queues.as_ref().is_some_and(BTreeSet::is_empty) {
         return Err(Error::invalid("`queues` cannot be empty; leave it out to set no such limit"));
     }
@@ -85,17 +101,11 @@ pub async fn remove_role(app: App, caller: Caller, operation: RemoveRole) -> Res
 
 pub async fn create(app: App, caller: Caller, operation: CreateGrant) -> Result<Grant> {
     caller.require(Permission::ManageAccess)?;
-    let NewGrant { user, group, role, hosts, modules, queues, run_as } = operation.input.clone();
+    let NewGrant { user, group, role, hosts, modules, queues, secrets, run_as } = operation.input.clone();
     if user.is_some() == group.is_some() {
         return Err(Error::invalid("a grant is for either a `user` or a `group`"));
     }
     group.as_deref().map(names::group).transpose()?;
-    check_limits(&Scope {
-        modules: modules.clone(),
-        queues: queues.clone(),
-        run_as: run_as.clone(),
-        ..Scope::default()
-    })?;
     let mut change = app.change_directory().await?;
     let directory = change.before.clone();
     let user =
@@ -107,6 +117,17 @@ pub async fn create(app: App, caller: Caller, operation: CreateGrant) -> Result<
             names::some_of(directory.roles.keys(), 20)
         ))
     })?;
+    check_limits(
+        &directory,
+        &Scope {
+            permissions: Some(role.permissions.clone()),
+            hosts: None,
+            modules: modules.clone(),
+            queues: queues.clone(),
+            secrets: secrets.clone(),
+            run_as: run_as.clone(),
+        },
+    )?;
     if role.name != ADMIN && role.permissions.contains(&Permission::Run) {
         if hosts.is_none() {
             return Err(Error::invalid("a grant that can run must name its `hosts`; `*` is all"));
@@ -125,6 +146,7 @@ pub async fn create(app: App, caller: Caller, operation: CreateGrant) -> Result<
         hosts,
         modules,
         queues,
+        secrets,
         run_as,
         created_by: caller.name.clone(),
         created_at: now(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drover_model::access::Permission;
 use drover_model::jobs::{
-    Counts, DEFAULT_TIMEOUT_S, Execution, GetJob, Job, ListExecutions, ListJobs, gap_marker,
+    Counts, DEFAULT_TIMEOUT_S, Execution, GetJob, Job, ListExecutions, ListJobs, SHELL, gap_marker,
 };
 use drover_model::{Error, ErrorKind, Page, Result, page_size};
 use drover_store::Reader;
@@ -58,7 +58,7 @@ pub async fn at_end(
     let Some((job, executions)) = ended.as_deref().filter(is_readable) else {
         return view(app, caller, id, is_brief).await;
     };
-    let items = executions.iter().cloned().map(describe_execution).collect();
+    let items = executions.iter().cloned().map(|row| describe_execution(job, row)).collect();
     Ok(Job { executions: Some(Page { items, next: None }), ..describe(job, job.status.counts.clone()) })
 }
 
@@ -167,6 +167,8 @@ fn describe(JobRow { record, status, params }: &JobRow, counts: Counts) -> Job {
         batch: spec.batch,
         batch_wait_s: spec.batch_wait_s,
         max_failures: spec.max_failures,
+        secrets: spec.secrets,
+        module_versions: record.module_versions.iter().cloned().collect(),
         reason: spec.reason,
         owner: record.owner.name.clone(),
         note: status.note.clone(),
@@ -278,7 +280,7 @@ async fn page(
     if shows_output {
         record_reading(app, caller, job).await?;
     }
-    Ok(page.map(describe_execution))
+    Ok(page.map(|row| describe_execution(job, row)))
 }
 
 fn text(kept: &[u8], sizes: StreamSizes) -> String {
@@ -291,12 +293,17 @@ fn text(kept: &[u8], sizes: StreamSizes) -> String {
     }
 }
 
-fn describe_execution(row: ExecutionRow) -> Execution {
+fn describe_execution(job: &JobRow, row: ExecutionRow) -> Execution {
     let id = row.id();
     let ExecutionRow { job_id, host_id, host, state, status, output, .. } = row;
     let [stdout, stderr] = status.streams;
     let dropped_bytes = stdout.dropped() + stderr.dropped();
+    let is_structured = job.record.spec.module != SHELL
+        && stdout.dropped() == 0
+        && matches!(output[0].trim_ascii_start().first(), Some(b'{' | b'['));
     Execution {
+        result: is_structured.then(|| serde_json::from_slice(&output[0]).ok()).flatten(),
+        module_version: status.module_version,
         id,
         job_id,
         host,

@@ -13,7 +13,7 @@ use drover_store::jobs::{JobRecord, JobRow};
 use serde_json::json;
 
 use super::job_views::{self, Wait};
-use super::once;
+use super::{files, once};
 use crate::app::App;
 use crate::audit::Entry;
 use crate::caller::Caller;
@@ -24,7 +24,8 @@ use crate::plan::JobPlan;
 
 pub fn plan(app: &App, caller: &Caller, spec: JobSpec) -> Result<JobPlan> {
     caller.require_somewhere(Permission::Run)?;
-    app.plan(&caller.rights, |planner| planner.job(spec))
+    let plan = app.plan(&caller.rights, |planner| planner.job(spec))?;
+    files::require_own(app, caller, &plan.spec.module, &plan.spec.params).map(|()| plan)
 }
 
 pub async fn preview(app: App, caller: Caller, PreviewJob { input }: PreviewJob) -> Result<Preview> {
@@ -63,6 +64,7 @@ pub async fn retry(app: App, caller: Caller, operation: RetryJob) -> Result<Job>
                 link.queue_id
             )));
         }
+        files::require_own(&app, &caller, &job.record.spec.module, &Some((*job.params).clone()))?;
         let is_wanted = |row: &&ExecutionRow| {
             row.state != ExecutionState::Succeeded && (includes_lost || row.state != ExecutionState::Lost)
         };
@@ -135,12 +137,15 @@ pub fn covers(
     job: &JobRow,
     executions: &[ExecutionRow],
 ) -> bool {
-    let fleet = app.fleet.read();
+    let (fleet, secrets) = (app.fleet.read(), job.record.spec.secret_names());
     executions.iter().all(|execution| {
         fleet.by_id.get(&execution.host_id).is_some_and(|host| {
             // Where no user was pinned, the command runs as the agent's own, which is root at the most.
             let run_as = execution.status.user.as_deref().or(Some("root"));
-            caller.rights.may(permission, Work { host: host.candidate(), kind: job.record.kind(), run_as })
+            caller.rights.may(
+                permission,
+                Work { host: host.candidate(), kind: job.record.kind(), run_as, secrets: &secrets },
+            )
         })
     })
 }

@@ -7,21 +7,25 @@ pub mod console;
 mod cron_import;
 mod cron_views;
 mod crons;
-mod definitions;
+pub mod definitions;
 mod drafts;
 pub mod enrolment;
+pub mod files;
 mod gate;
 mod grants;
+mod host_configs;
 pub mod hosts;
 pub mod job_views;
 mod jobs;
 mod join_tokens;
+mod modules;
 mod once;
 mod output;
 pub mod passwords;
 mod queue_views;
 mod queues;
 mod refusals;
+mod secrets;
 pub mod sessions;
 pub mod sso;
 pub mod system;
@@ -83,6 +87,20 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         .call(cron_views::hosts)
         .call(cron_views::preview);
     catalogue.call(cron_import::crontabs).call(cron_import::import);
+    catalogue
+        .section("Modules")
+        .call(modules::publish)
+        .call(modules::list)
+        .call(modules::get)
+        .call(modules::versions);
+    catalogue.call(modules::activate).call(modules::set_tasker).call(modules::records);
+    catalogue.section("Files").call(files::upload).call(files::get).stream(files::download);
+    catalogue.section("Secrets").call(secrets::set).call(secrets::list).call(secrets::remove);
+    catalogue
+        .section("Host settings")
+        .call(host_configs::list)
+        .call(host_configs::set)
+        .call(host_configs::applied);
     catalogue
         .section("Approvals")
         .call(approvals::approve)

@@ -21,14 +21,19 @@ use super::job_views;
 use crate::app::App;
 use crate::caller::Caller;
 
-/// More than a head and a tail together, which is all that is ever kept.
-const READ_BYTES: usize = 1 << 20;
+/// A head and a tail together, which is all that is ever kept.
+const READ_BYTES: usize = drover_model::host_config::MAX_OUTPUT_LIMIT_BYTES as usize;
 const HOST_TIME: Duration = Duration::from_secs(5);
 /// Between looks at a job, so that a flood of output costs a viewer a bounded rate.
 const FOLLOW_PAUSE: Duration = Duration::from_millis(20);
 
 /// The executions whose output the caller may read, on one host or all.
-async fn readable(app: &App, caller: &Caller, job: &JobRow, host: Option<&str>) -> Result<Vec<ExecutionRow>> {
+pub async fn readable(
+    app: &App,
+    caller: &Caller,
+    job: &JobRow,
+    host: Option<&str>,
+) -> Result<Vec<ExecutionRow>> {
     let ids = app.fleet.read().visible_ids(&caller.rights, host);
     let mut rows = app
         .store

@@ -43,6 +43,11 @@ pub async fn plan(app: &App, caller: &Caller, request: QueueSpec) -> Result<Queu
             )));
         }
     }
+    // Whoever saved a queue has answered for its files.
+    for step in source.spec.steps().iter().filter(|_| saved.is_none()) {
+        super::files::require_own(app, caller, step.module().unwrap_or_default(), &step.params)
+            .map_err(|error| step.blame(error))?;
+    }
     let owner = caller.as_owner()?;
     app.plan(&caller.rights, |planner| planner.queue(source, owner))
 }

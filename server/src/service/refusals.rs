@@ -28,8 +28,10 @@ pub async fn note(app: &App, endpoint: &Endpoint, caller: &Caller, mut arguments
         _ => {}
     }
     // A malformed request may have its password under any name, and the error may quote it.
-    let takes_password =
-        endpoint.is_public || route.path.starts_with("/users") || route.path == "/me/password";
+    let takes_password = endpoint.is_public
+        || route.path.starts_with("/users")
+        || route.path == "/me/password"
+        || route.path.starts_with("/secrets");
     let is_withheld = takes_password && error.kind == ErrorKind::Invalid;
     let unquoted = error.message.split_once("string \"").zip(error.message.rsplit_once("\", expected"));
     let unquoted = unquoted.map(|((before, _), (_, after))| format!("{before}text, expected{after}"));
@@ -41,9 +43,9 @@ pub async fn note(app: &App, endpoint: &Endpoint, caller: &Caller, mut arguments
     }
     let hosts =
         named_hosts(arguments["input"]["target"].as_str().or(arguments["input"]["job"]["target"].as_str()));
-    // A crontab's variables are often secrets.
-    if let Some(text) = arguments.pointer_mut("/input/text") {
-        *text = Value::Null;
+    // A crontab's variables are often secrets too.
+    for path in ["/input/text", "/input/value", "/input/base64"] {
+        arguments.pointer_mut(path).map(Value::take);
     }
     if is_withheld {
         arguments = json!({"name": arguments["name"]});

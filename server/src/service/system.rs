@@ -32,7 +32,11 @@ pub async fn schedulers(
 ) -> Result<Page<Scheduler>> {
     caller.require_somewhere(Permission::View)?;
     Page::of(
-        vec![Scheduler { ready: app.engine.is_ready(), ..app.scheduler.clone() }],
+        vec![Scheduler {
+            ready: app.why_unready().is_none(),
+            runtimes: drover_runner::runtimes(),
+            ..app.scheduler.clone()
+        }],
         cursor,
         limit,
         |scheduler| scheduler.id.clone(),
@@ -133,6 +137,6 @@ pub async fn metrics(app: &App, caller: &Caller) -> Result<String> {
         let count = fleet.by_id.values().filter(|host| host.state() == state && !host.record.revoked).count();
         app.metrics.hosts.with_label_values(&[state]).set(count as i64);
     }
-    app.metrics.ready.set(app.engine.is_ready().into());
+    app.metrics.ready.set(app.why_unready().is_none().into());
     Ok(app.metrics.render())
 }

@@ -61,7 +61,7 @@ pub async fn create(app: App, caller: Caller, operation: CreateToken) -> Result<
     }
     names::text("the token's name", name.as_deref())?;
     if let Some(scope) = &scope {
-        grants::check_limits(scope).and(Allowance::of_scope(scope))?;
+        grants::check_limits(&app.directory(), scope).and(Allowance::of_scope(scope))?;
     }
     if ttl_s == Some(0) {
         return Err(Error::invalid("`ttl_s` must be above zero"));

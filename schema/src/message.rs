@@ -1,8 +1,9 @@
 //! The bytes of one framed message.
 
-use drover_schema::{Wire, decode, encode};
 use thrift::protocol::{TFieldIdentifier, TMessageIdentifier, TMessageType, TOutputProtocol, TType};
 use thrift::{ApplicationError, ApplicationErrorKind, ProtocolErrorKind};
+
+use crate::{Wire, decode, encode};
 
 pub const ARGUMENT_FIELD: i16 = 1;
 pub const REPLY_FIELD: i16 = 0;
@@ -31,8 +32,8 @@ pub fn with_value<T: Wire>(name: &str, kind: TMessageType, sequence: i32, value:
     })
 }
 
-pub fn void_reply(name: &str, sequence: i32) -> Vec<u8> {
-    frame(&TMessageIdentifier::new(name, TMessageType::Reply, sequence), |output| output.write_field_stop())
+pub fn empty(name: &str, kind: TMessageType, sequence: i32) -> Vec<u8> {
+    frame(&TMessageIdentifier::new(name, kind, sequence), |output| output.write_field_stop())
 }
 
 pub fn exception(name: &str, sequence: i32, kind: ApplicationErrorKind, message: &str) -> Vec<u8> {
@@ -73,9 +74,8 @@ fn invalid(why: String) -> thrift::Error {
 
 #[cfg(test)]
 mod tests {
-    use drover_schema::Instruct;
-
     use super::*;
+    use crate::Instruct;
 
     #[test]
     fn a_list_that_claims_more_than_its_frame_is_refused() {

@@ -1,0 +1,208 @@
+//! What the scheduler can give a host besides an instruction: modules, files, secrets and settings.
+
+use std::collections::{BTreeMap, HashMap};
+
+use drover_model::host_config::{self, DEFAULT_OUTPUT_LIMIT_BYTES, HostConfig, HostSettings};
+use drover_model::jobs::{BUILT_IN, JobSpec, PUT};
+use drover_model::modules::ModuleVersion;
+use drover_model::names::shorten;
+use drover_model::target::Target;
+use drover_model::{Error, Result};
+use drover_schema::{Blob, Configuration, Instruct};
+use drover_store::Reader;
+use drover_store::documents::{ModuleRecord, SecretRecord, VersionRecord};
+use drover_store::files::FileRecord;
+use serde_json::{Value, json};
+
+use crate::fleet::Host;
+use crate::keys::Keys;
+
+#[derive(Default)]
+pub struct LiveModule {
+    pub record: ModuleRecord,
+    trial_target: Option<Target>,
+    pub versions: HashMap<String, ModuleVersion>,
+}
+
+#[derive(Default)]
+pub struct Stock {
+    pub modules: BTreeMap<String, LiveModule>,
+    /// By digest.
+    pub files: HashMap<String, FileRecord>,
+    /// By name, each with its hosts.
+    pub secrets: BTreeMap<String, (SecretRecord, Target)>,
+    /// By scope. None is ever removed, so the sum of their versions only rises.
+    pub configs: BTreeMap<String, HostConfig>,
+    config_version: i64,
+}
+
+impl LiveModule {
+    pub fn active(&self) -> Option<&ModuleVersion> {
+        self.versions.get(self.record.active.as_ref()?)
+    }
+
+    pub fn trial(&self) -> Option<&ModuleVersion> {
+        self.versions.get(&self.record.trial.as_ref()?.0)
+    }
+
+    pub fn in_use(&self) -> impl Iterator<Item = &ModuleVersion> {
+        self.active().into_iter().chain(self.trial())
+    }
+}
+
+/// Lets one host fetch one file.
+pub fn ticket(keys: &Keys, digest: &str, host_id: &str) -> String {
+    keys.digest(&json!(["file", digest, host_id]))
+}
+
+/// Binds a sealed value to its secret's name.
+pub fn secret_purpose(name: &str) -> String {
+    format!("secret {name}")
+}
+
+impl Stock {
+    pub async fn load(reader: &mut Reader) -> Result<Self> {
+        let mut stock = Self::default();
+        for record in reader.documents::<ModuleRecord>().await? {
+            let trial_target = record.trial.as_ref().map(|(_, hosts)| hosts.parse()).transpose()?;
+            stock
+                .modules
+                .insert(record.name.clone(), LiveModule { record, trial_target, versions: HashMap::new() });
+        }
+        for VersionRecord { version, .. } in reader.documents().await? {
+            if let Some(module) = stock.modules.get_mut(&version.manifest.name) {
+                module.versions.insert(version.manifest.version.clone(), version);
+            }
+        }
+        for record in reader.documents::<SecretRecord>().await? {
+            let hosts = record.secret.hosts.parse()?;
+            stock.secrets.insert(record.secret.name.clone(), (record, hosts));
+        }
+        stock.files = reader
+            .documents::<FileRecord>()
+            .await?
+            .into_iter()
+            .map(|record| (record.file.digest.clone(), record))
+            .collect();
+        stock.configs = reader
+            .documents::<HostConfig>()
+            .await?
+            .into_iter()
+            .map(|config| (config.scope.clone(), config))
+            .collect();
+        stock.config_version = stock.configs.values().map(|config| i64::from(config.version)).sum();
+        Ok(stock)
+    }
+
+    /// All that decides what a host's own crons are given.
+    pub fn for_crons(&self) -> Value {
+        let modules: Vec<_> = self.modules.values().map(|module| &module.record).collect();
+        json!([modules, self.secrets.values().map(|(record, _)| record).collect::<Vec<_>>()])
+    }
+
+    pub fn module(&self, name: &str) -> Result<&LiveModule> {
+        self.modules
+            .get(name)
+            .ok_or_else(|| Error::not_found(format!("there is no module `{}`", shorten(name, 80))))
+    }
+
+    pub fn version(&self, module: &str, version: Option<&String>) -> Option<&ModuleVersion> {
+        self.modules.get(module)?.versions.get(version?)
+    }
+
+    /// The version that a new job gets on this host. A built-in module has none.
+    pub fn version_on(&self, name: &str, host: &Host) -> Result<Option<&ModuleVersion>> {
+        if BUILT_IN.contains(&name) {
+            return Ok(None);
+        }
+        let module = self.module(name).map_err(|error| {
+            Error::invalid(format!(
+                "{error}; `drover module list` shows those besides {}",
+                BUILT_IN.join(", ")
+            ))
+        })?;
+        let is_on_trial = module.trial_target.as_ref().is_some_and(|target| target.matches(host.candidate()));
+        let version = if is_on_trial { module.trial() } else { module.active() };
+        version.map(Some).ok_or_else(|| {
+            Error::invalid(format!("no version of `{name}` is active on {}", host.record.name))
+        })
+    }
+
+    pub fn file(&self, digest: &str) -> Result<&FileRecord> {
+        self.files.get(digest).ok_or_else(|| no_such_file(digest))
+    }
+
+    /// Each variable with its secret, if this host may have them all.
+    pub fn secrets_on<'a>(
+        &'a self,
+        job: &'a JobSpec,
+        host: &Host,
+    ) -> Result<Vec<(&'a String, &'a SecretRecord)>> {
+        let find = |(variable, name): (&'a String, &String)| match self.secrets.get(&name.to_lowercase()) {
+            Some((record, hosts)) if hosts.matches(host.candidate()) => Ok((variable, record)),
+            Some(_) => Err(Error::forbidden(format!("the secret `{name}` is not for {}", host.record.name))),
+            None => Err(Error::invalid(format!("there is no secret `{name}`"))),
+        };
+        job.secrets.iter().flatten().map(find).collect()
+    }
+
+    /// Adds what the host needs to carry out the job with this version of its module.
+    pub fn equip(
+        &self,
+        keys: &Keys,
+        job: &JobSpec,
+        version: Option<&ModuleVersion>,
+        host: &Host,
+        mut instruct: Instruct,
+    ) -> Result<Instruct> {
+        let blob = |digest: &str| {
+            let size = self.file(digest)?.file.size as i64;
+            Ok::<_, Error>(Blob {
+                digest: digest.into(),
+                size,
+                ticket: ticket(keys, digest, &host.record.id),
+            })
+        };
+        if let Some(ModuleVersion { manifest, digest, .. }) = version {
+            instruct.param = Some(manifest.fill(&instruct.param.unwrap_or_default())?);
+            (instruct.module_version, instruct.module_package) =
+                (Some(manifest.version.clone()), Some(blob(digest)?));
+        }
+        let content =
+            instruct.param.as_ref().and_then(|params| params.get("digest")).filter(|_| job.module == PUT);
+        instruct.content = content.map(|digest| blob(digest)).transpose()?;
+        for (variable, SecretRecord { secret, sealed }) in self.secrets_on(job, host)? {
+            let value = keys.master.open(&secret_purpose(&secret.name), sealed);
+            let value = value.ok_or_else(|| {
+                Error::internal(format!("the secret `{}` cannot be decrypted", secret.name))
+            })?;
+            instruct.secrets.get_or_insert_default().insert(variable.clone(), value);
+        }
+        Ok(Instruct { config_version: Some(self.config_version), ..instruct })
+    }
+
+    /// The widest first.
+    pub fn configs_of<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a HostConfig> {
+        let configs = host_config::scopes_of(host.candidate()).filter_map(|scope| self.configs.get(&scope));
+        configs.filter(|config| config.settings != HostSettings::default())
+    }
+
+    pub fn settings_of(&self, host: &Host) -> HostSettings {
+        self.configs_of(host).fold(HostSettings::default(), |wider, config| wider.overlaid(&config.settings))
+    }
+
+    pub fn configuration(&self, host: &Host) -> Configuration {
+        let HostSettings { max_running, output_limit_bytes, log_level, variables } = self.settings_of(host);
+        Configuration {
+            version: self.config_version,
+            output_limit_bytes: output_limit_bytes.unwrap_or(DEFAULT_OUTPUT_LIMIT_BYTES).into(),
+            variables: variables.unwrap_or_default(),
+            max_running: max_running.map(Into::into),
+            log_level: log_level.map(|level| level.to_string()),
+        }
+    }
+}
+
+pub fn no_such_file(digest: &str) -> Error {
+    Error::not_found(format!("you have uploaded no file {:?}, or it is no longer kept", shorten(digest, 80)))
+}
