@@ -3,8 +3,6 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::net::TcpStream;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -16,30 +14,25 @@ use crate::commands::run;
 use crate::report::{Timings, row, seconds};
 
 const MIB: u64 = 1024;
-const NOBODY: u32 = 65534;
 
-fn succeed(command: &mut Command) -> String {
+fn succeed(command: &mut Command) {
     let output = command.output().expect("it is installed");
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).trim().into()
 }
 
-/// With a server of its own, which is never root.
+/// To a server of its own, which knows one user and one key.
 fn scp_seconds(file: &Path) -> f64 {
     let (folder, port) = (tempfile::tempdir().expect("a temporary folder"), free_port());
     let at = |name: &str| folder.path().join(name).display().to_string();
-    let is_root = fs::metadata(folder.path()).expect("just made").uid() == 0;
-    fs::set_permissions(folder.path(), PermissionsExt::from_mode(if is_root { 0o1777 } else { 0o700 }))
-        .expect("it is ours");
-    let unprivileged = |program: &Path| {
-        let mut command = Command::new(program);
-        is_root.then(|| command.uid(NOBODY).gid(NOBODY));
-        command
-    };
-    succeed(unprivileged("ssh-keygen".as_ref()).args(["-q", "-t", "ed25519", "-N", "", "-f", &at("key")]));
+    succeed(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &at("key")]));
+    fs::write(at("passwd"), format!("bench:x:1000:1000::{}:/bin/sh\n", at(""))).expect("it is ours");
     let unpacked = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools/sshd");
-    let mut sshd = unprivileged(
-        &Some(unpacked.join("usr/sbin/sshd")).filter(|path| path.exists()).unwrap_or("/usr/sbin/sshd".into()),
+    let with_own_users =
+        r#"mount --bind "$0" /etc/passwd && exec unshare --map-user=1000 --map-group=1000 "$@""#;
+    let mut sshd = Command::new("unshare");
+    sshd.args(["--map-root-user", "--mount", "sh", "-c", with_own_users, &at("passwd")]);
+    sshd.arg(
+        Some(unpacked.join("usr/sbin/sshd")).filter(|path| path.exists()).unwrap_or("/usr/sbin/sshd".into()),
     );
     sshd.env("LD_LIBRARY_PATH", unpacked.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH)));
     let settings = format!(
@@ -49,7 +42,7 @@ fn scp_seconds(file: &Path) -> f64 {
     fs::write(at("config"), settings).expect("it is ours");
     let _server = Process::start(sshd.args(["-D", "-e", "-f", &at("config")]), at("log").as_ref());
     eventually("sshd listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    let to = format!("{}@127.0.0.1:{}", succeed(unprivileged("id".as_ref()).arg("-un")), at("copy"));
+    let to = format!("bench@127.0.0.1:{}", at("copy"));
     let options = [
         "-q",
         "-B",

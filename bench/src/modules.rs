@@ -18,16 +18,16 @@ pub fn warm_calls(bench: &Bench) {
         ("java", "Processor.java"),
         ("csharp", "Processor.cs"),
     ] {
-        let (job, manifest) =
-            (json!({"target": "h1", "module": language}), fleet.path(language).join("module.toml"));
-        fleet.cli(&["module", "new", language, "--language", language]).ok();
-        fleet.cli(&["module", "publish", language]).ok();
+        let name = &format!("in-{language}");
+        let (job, manifest) = (json!({"target": "h1", "module": name}), fleet.path(name).join("module.toml"));
+        fleet.cli(&["module", "new", name, "--language", language]).ok();
+        fleet.cli(&["module", "publish", name]).ok();
         run(&fleet.api, &job);
         let processed = Timings::of(500, || run(&fleet.api, &job));
-        fs::remove_file(fleet.path(language).join(processor)).expect("the template has one");
+        fs::remove_file(fleet.path(name).join(processor)).expect("the template has one");
         fs::write(&manifest, fs::read_to_string(&manifest).expect("it was made").replace("0.1.0", "0.2.0"))
             .expect("it is ours");
-        fleet.cli(&["module", "publish", language]).ok();
+        fleet.cli(&["module", "publish", name]).ok();
         let (first_s, _) = seconds(|| run(&fleet.api, &job));
         let warm = Timings::of(2000, || run(&fleet.api, &job));
         row(

@@ -20,7 +20,7 @@ use crate::stock::no_such_file;
 use crate::{files, new_id, now};
 
 /// Commands wait for no more than this to be written.
-const CHUNKS_PER_COMMIT: usize = 16;
+const CHUNKS_PER_COMMIT: usize = 4;
 
 /// A digest shows in jobs and in the audit log, so knowing one gives no right to the file.
 pub fn own(app: &App, caller: &Caller, digest: &str) -> Result<File> {
