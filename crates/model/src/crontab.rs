@@ -26,6 +26,10 @@ pub struct Line {
 pub fn parse(text: &str, has_users: bool) -> Vec<(u32, Result<Line, String>)> {
     let (mut variables, mut lines) = (BTreeMap::new(), Vec::new());
     for (line, number) in text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..) {
+        if line.contains('\r') {
+            lines.push((number, Err("it has a carriage return within it; end lines with LF or CRLF".into())));
+            continue;
+        }
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
@@ -154,6 +158,13 @@ mod tests {
         assert_eq!((second.zone.as_deref(), second.user.as_deref()), (Some("Asia/Tokyo"), Some("www")));
         assert_eq!(second.params["command"], "A=1 up");
         assert!(minute.contains("minute") && short.contains("a command"));
+    }
+
+    #[test]
+    fn a_crontab_with_bare_carriage_returns_is_not_taken_for_one_comment() {
+        assert!(
+            matches!(&parse("# daily\r@daily true\r", false)[..], [(1, Err(why))] if why.contains("carriage return"))
+        );
     }
 
     #[test]

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::modules::call;
 use crate::*;
 
-on_both!(a_file_of_any_size_goes_to_a_host_and_back);
+on_both!(a_file_of_any_size_goes_to_a_host_and_back, an_old_file_goes_unless_something_needs_it);
 
 fn noise(bytes: usize) -> Vec<u8> {
     let mut content = vec![0; bytes];
@@ -128,4 +128,25 @@ fn a_transfer_can_do_only_what_its_user_can() {
         (owned.code == 0, fs::metadata(fleet.path("theirs")).is_ok_and(|file| file.uid() == 65534)),
         (is_root, is_root)
     );
+}
+
+fn an_old_file_goes_unless_something_needs_it(on_postgres: bool) {
+    let mut fleet = Fleet::start(Setup { hosts: 1, on_postgres, ..Setup::default() });
+    let [spare, needed] = ["spare", "needed"]
+        .map(|text| fleet.api.try_send("POST", "/files", text).unwrap().ok()["digest"].clone());
+    let step = json!({"id": "a", "target": "h1", "module": "put", "params": {"digest": needed, "path": fleet.path("f")}});
+    fleet.api.send("PUT", "/queue-definitions/ship", json!({"steps": [step]})).ok();
+    modules::publish(&fleet, "m", "shell", "", &[("worker.sh", "true")]);
+    let fetched = call(&fleet.api, "h1", "get", json!({"path": fleet.path("h1.log")}));
+    fleet.set_clock("scheduler", 8 * 24 * 3600);
+    fleet.restart();
+    eventually("the fetched file is gone", || {
+        fleet.api.get(&format!("/jobs/{}/files/h1", fetched["job_id"].as_str().unwrap())).status == 404
+    });
+    fleet.api.get(&format!("/files/{}", spare.as_str().unwrap())).refused(404, "no longer kept");
+    fs::remove_file(fleet.path("scheduler.clock")).unwrap();
+    fleet.restart();
+    fleet.await_online("h1", true);
+    assert_eq!(fleet.api.post("/queues?wait=60", json!({"definition": "ship"})).ok()["state"], "succeeded");
+    assert_eq!(call(&fleet.api, "h1", "m", NONE)["state"], "succeeded");
 }

@@ -52,6 +52,7 @@ fn limits_apply_with_no_restart() {
         .ok();
     eventually("the host has them", || fleet.api.get("/hosts/h1/config").ok()["applied"] == true);
     assert_eq!(fleet.api.run("h1", "yes | head -c 5000", NONE)["dropped_bytes"], 3000);
+    assert!(fleet.agents[0].process.log().contains("starting execution"));
     let first = fleet.api.start("h1", &fleet.here(&gate("go")), NONE);
     fleet.await_states(&first, "running");
     let second = fleet.api.start("h1", "yes | head -c 3000000", NONE);

@@ -288,3 +288,14 @@ fn a_host_runs_a_module_by_itself_and_follows_a_new_version() {
     eventually("each run has its record", || fleet.api.list("/modules/m/records").len() >= runs);
     assert_eq!(fleet.api.list("/modules/m/records")[0]["module_version"], "2");
 }
+
+#[test]
+fn a_host_keeps_only_so_many_packages_and_fetches_an_old_one_again() {
+    let fleet = Fleet::of(1);
+    for number in 0..24 {
+        publish(&fleet, &format!("m{number}"), "shell", "", &[("worker.sh", "true")]);
+        assert_eq!(call(&fleet.api, "h1", &format!("m{number}"), NONE)["state"], "succeeded");
+    }
+    assert_eq!(fs::read_dir(fleet.path("h1/modules")).unwrap().count(), 21);
+    assert_eq!(call(&fleet.api, "h1", "m0", NONE)["state"], "succeeded");
+}
