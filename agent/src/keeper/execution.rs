@@ -219,6 +219,8 @@ impl<'a> Execution<'a> {
                 );
                 called
             }
+            // It reports only once the file is in place, and then a cancel has come too late.
+            _ if module == PUT && self.output.has_stdout() => Called { end: End::Exited(0), error: None },
             Ok(Ok(_)) => called,
             Ok(Err(error)) => Called { end: End::Exited(1), error: Some(format!("{error:#}")) },
             Err(end) => Called { end, error: None },

@@ -24,6 +24,10 @@ impl LiveOutput {
         self.0.lock()[0].0.text(text)
     }
 
+    pub fn has_stdout(&self) -> bool {
+        self.0.lock()[Output::Stdout as usize].1.total() > 0
+    }
+
     pub fn total(&self) -> i64 {
         self.0.lock().iter().map(|(_, capture)| capture.total() as i64).sum()
     }

@@ -140,8 +140,10 @@ fn an_old_file_goes_unless_something_needs_it(on_postgres: bool) {
     let fetched = call(&fleet.api, "h1", "get", json!({"path": fleet.path("h1.log")}));
     fleet.set_clock("scheduler", 8 * 24 * 3600);
     fleet.restart();
+    // A download that is under way breaks off.
+    let path = format!("/jobs/{}/files/h1", fetched["job_id"].as_str().unwrap());
     eventually("the fetched file is gone", || {
-        fleet.api.get(&format!("/jobs/{}/files/h1", fetched["job_id"].as_str().unwrap())).status == 404
+        fleet.api.try_send("GET", &path, "").is_ok_and(|reply| reply.status == 404)
     });
     fleet.api.get(&format!("/files/{}", spare.as_str().unwrap())).refused(404, "no longer kept");
     fs::remove_file(fleet.path("scheduler.clock")).unwrap();

@@ -159,7 +159,7 @@ fn a_tasker_has_only_its_accounts_rights_and_no_run_of_it_stays_open() {
         rule,
         &[("worker.sh", "true"), ("tasker.sh", "echo 'steps: [{id: a, target: h2, run: touch @/ran}]'")],
     );
-    publish(&fleet, "slow", "shell", rule, &[("worker.sh", "true"), ("tasker.sh", "sleep 5")]);
+    publish(&fleet, "slow", "shell", rule, &[("worker.sh", "true"), ("tasker.sh", "sleep 14")]);
     fleet.api.send("PUT", "/modules/m/tasker", json!({"account": "admin"})).refused(400, "service account");
     service_account(&fleet, "bot", "h1");
     for name in ["m", "slow"] {
