@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io};
 
 use drover_model::jobs::DEFAULT_TIMEOUT_S;
-use drover_model::modules::{Judgement, Language};
+use drover_model::modules::{Judgement, Language, both_errors};
 use drover_model::{Error, Result, names, queue_file};
 use drover_package::MANIFEST;
 use drover_runner::{Account, End, Installed, Limits, Output, Part, Pools};
@@ -223,10 +223,7 @@ pub fn try_out(source: &Path, params: BTreeMap<String, String>, is_tasker: bool)
             runtime.block_on(pools.ask(&module, Part::Processor(&result), None)).map_err(failed(source))?,
         );
         judgement.records.iter().for_each(|record| print::note(&format!("record: {record}")));
-        failure = [failure, judgement.failure]
-            .into_iter()
-            .flatten()
-            .reduce(|first, second| format!("{first}; {second}"));
+        failure = both_errors(failure, judgement.failure);
     }
     Ok(failure.inspect(|why| print::note(&format!("failed: {why}"))).is_none())
 }

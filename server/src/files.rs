@@ -1,6 +1,6 @@
 //! Stored files: their way to and from hosts, and their end.
 
-use drover_model::files::{CHUNK_BYTES, MAX_FILE_BYTES};
+use drover_model::files::{CHUNK_BYTES, MAX_FILE_BYTES, REFUSED};
 use drover_model::jobs::GET;
 use drover_model::{Error, ErrorKind, Result, Timestamp};
 use drover_schema::{Chunk, ChunkRequest};
@@ -35,7 +35,7 @@ pub async fn whole(app: &App, digest: &str) -> Result<Vec<u8>> {
 
 /// As a host is told of it. It tries again unless it is refused.
 pub fn explain(error: Error) -> String {
-    if error.kind == ErrorKind::Unavailable { error.message } else { format!("refused: {error}") }
+    if error.kind == ErrorKind::Unavailable { error.message } else { format!("{REFUSED}{error}") }
 }
 
 pub async fn read_for(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use drover_link::{Link, LinkError};
-use drover_model::files::{CHUNK_BYTES, MAX_FILE_BYTES};
+use drover_model::files::{CHUNK_BYTES, MAX_FILE_BYTES, REFUSED};
 use drover_runner::Channel;
 use drover_schema::methods::{Method, ReadFile, WriteFile};
 use drover_schema::{Blob, Chunk, ChunkRequest};
@@ -22,8 +22,6 @@ use crate::file_helper::SEND;
 const CHUNKS_IN_FLIGHT: usize = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
-/// How the scheduler starts an error that will not pass.
-const REFUSED: &str = "refused: ";
 
 /// The way to the scheduler, over whichever link there is.
 #[derive(Clone)]

@@ -9,6 +9,8 @@ use crate::{Error, Result, Timestamp};
 /// Files are stored and sent in pieces of this size.
 pub const CHUNK_BYTES: usize = 256 << 10;
 pub const MAX_FILE_BYTES: u64 = 16 << 30;
+/// How the scheduler starts an error about a chunk that will not pass. After any other, the host tries again.
+pub const REFUSED: &str = "refused: ";
 
 inputs! {
     pub struct FileContent {

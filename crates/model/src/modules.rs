@@ -163,6 +163,11 @@ impl Manifest {
     }
 }
 
+/// A result has one error, however many reasons it failed for.
+pub fn both_errors(first: Option<String>, second: Option<String>) -> Option<String> {
+    first.into_iter().chain(second).reduce(|first, second| format!("{first}; {second}"))
+}
+
 /// What a Processor said of a result.
 #[derive(Debug, Default, PartialEq)]
 pub struct Judgement {
@@ -188,10 +193,7 @@ impl Judgement {
         for line in serde_json::Deserializer::from_str(text).into_iter() {
             match line {
                 Ok(Line::Record(record)) => judgement.records.push(record.into()),
-                Ok(Line::Fail(why)) => {
-                    judgement.failure =
-                        Some(judgement.failure.map_or(why.clone(), |first| format!("{first}; {why}")))
-                }
+                Ok(Line::Fail(why)) => judgement.failure = both_errors(judgement.failure, Some(why)),
                 Err(error) => {
                     return Self::broken(&format!(
                         "each line must be {{\"record\": {{…}}}} or {{\"fail\": \"why\"}}: {error}"

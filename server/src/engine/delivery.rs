@@ -2,7 +2,7 @@
 
 use drover_model::access::Permission;
 use drover_model::jobs::{DEFAULT_TIMEOUT_S, ExecutionState, JobState, REBOOT};
-use drover_model::modules::Judgement;
+use drover_model::modules::{Judgement, both_errors};
 use drover_model::names::shorten;
 use drover_model::rights::{Rule, Work};
 use drover_model::system::{Event, EventKind};
@@ -269,8 +269,7 @@ impl Turn<'_> {
             return self.await_boot(&key);
         }
         let Reinstruct { stdout, stderr, memo, exit_code, error, user, costtime, age_ms, .. } = result;
-        let error =
-            [error, failure].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
+        let error = both_errors(error, failure);
         let memo = memo.filter(|memo| !memo.is_empty()).map(|memo| Captured {
             total: memo.len() as i64,
             head: memo.into(),
