@@ -105,6 +105,7 @@ struct Heartbeat {
 
 struct HeartbeatReply {
   1: optional HostCertificate renewed
+  2: optional list<string> schedulers  // in a cluster: the addresses of those that take agents
 }
 
 struct Hello {
@@ -128,9 +129,18 @@ struct Enrolled {
   2: optional HostCertificate certificate
 }
 
+// How a host reaches its own nodes in ZooKeeper.
+struct RegistryAccess {
+  1: required string servers
+  2: required string credential
+  3: optional string ca         // PEM; with it, the connection is TLS
+}
+
 struct Welcome {
   1: optional Refusal refusal
   2: optional i32 protocol
+  3: optional string hostId
+  4: optional RegistryAccess registry
 }
 
 struct Progress {
@@ -213,6 +223,57 @@ struct Chunk {
   3: optional string id
 }
 
+struct Follower {
+  1: required string id
+  2: required i64 epoch
+}
+
+// One frame of a link that runs inside another. With no frame, that link has closed.
+struct Carried {
+  1: required i64 channel
+  2: optional binary frame
+  3: optional string reason
+}
+
+// A new channel: an agent's connection if it has an address, and otherwise one call of the API.
+struct Opening {
+  1: required i64 channel
+  2: optional string address
+  3: optional string publicKey
+}
+
+struct ApiCall {
+  1: required string operation
+  2: required binary arguments  // JSON
+  3: required binary origin     // JSON
+  4: required i64 directoryVersion
+  5: optional string tokenId
+}
+
+// An operation's output, or some of a stream's. Each is JSON.
+struct ApiAnswer {
+  1: required list<binary> items
+  2: optional binary problem
+}
+
+struct StoredStream {
+  1: required i64 head
+  2: required i64 tail
+  3: required i64 total
+  4: required string sha256
+}
+
+// A result whose stdout and stderr are in the database already.
+struct StoredResult {
+  1: required reinstruct result
+  2: required list<StoredStream> streams
+}
+
+struct Verdict {
+  1: required string text
+  2: required bool hasFailed
+}
+
 service AgentService {
   // Returns the ids that it has journalled. Work that waits for a free slot is journalled at its turn.
   list<string> instructionInvokeAsync(1: list<instruct> instruct)
@@ -265,6 +326,25 @@ exception Failure {
 //   service Worker { string exec(1: instruct instruct) throws (1: Failure failure) }
 //   service Processor { string exec(1: reinstruct reinstruct) throws (1: Failure failure) }
 //   service Tasker { string exec() throws (1: Failure failure) }
+
+// Between the leader and each other scheduler, which dials it.
+service PeerService {
+  // The first call. It fails unless the callee leads at this epoch.
+  string follow(1: Follower follower)
+  oneway void open(1: Opening opening)
+  oneway void carry(1: Carried carried)
+  // Either way. Returns once the callee has that version.
+  string refreshDirectory(1: i64 version)
+
+  // On the channel of a call.
+  ApiAnswer callApi(1: ApiCall call)
+  // The next items of a stream. None is its end.
+  ApiAnswer pull(1: string unused)
+
+  // On the channel of an agent, beside the agent's own calls.
+  string transportStored(1: StoredResult result)
+  Verdict process(1: reinstruct shown)
+}
 
 // Between an agent and its keeper, on a local socket.
 service KeeperService extends AgentService {

@@ -7,11 +7,17 @@ use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_link::tls::{self, Credentials, Fingerprint};
 use drover_link::{Calls, Link, Options};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::identity::Identity;
+
 const DIAL_TIME: Duration = Duration::from_secs(15);
+/// That each address has over the next.
+const HEAD_START: Duration = Duration::from_secs(1);
 const MAX_PROXY_REPLY_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
@@ -32,6 +38,30 @@ impl FromStr for Proxy {
                 .collect();
         let header = || format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(pair));
         Ok(Self { address, authorization: if url.username().is_empty() { String::new() } else { header() } })
+    }
+}
+
+/// Tries each address in turn, without waiting out one that hangs.
+pub async fn first_to_answer(
+    addresses: Vec<String>,
+    proxy: Option<&Proxy>,
+    ca: Fingerprint,
+    identity: &Identity,
+) -> anyhow::Result<(String, Link, Calls)> {
+    let (mut untried, mut dialling, mut failures) =
+        (addresses.into_iter(), FuturesUnordered::new(), Vec::new());
+    loop {
+        dialling.extend(untried.next().map(|address| async move {
+            dial(&address, proxy, ca, identity.credentials())
+                .await
+                .map(|(link, calls)| (address, link, calls))
+        }));
+        match tokio::time::timeout(HEAD_START, dialling.next()).await {
+            Ok(Some(Ok(connected))) => return Ok(connected),
+            Ok(Some(Err(error))) => failures.push(format!("{error:#}")),
+            Ok(None) => bail!(failures.join("; ")),
+            Err(_) => {}
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use drover_link::tls::{Credentials, Fingerprint};
-use drover_schema::HostCertificate;
+use drover_registry::{Access, Tls};
+use drover_schema::{HostCertificate, RegistryAccess};
 use drover_startup::files;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -21,6 +22,28 @@ pub struct Identity {
     /// A random id for each recent connection. The scheduler keeps the latest, and so can tell when
     /// this folder has been put back to an earlier state or another copy of it has connected.
     sessions: Vec<String>,
+    #[serde(default)]
+    pub cluster: Cluster,
+}
+
+/// What the host last knew of it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub schedulers: Vec<String>,
+    pub registry: Option<Registry>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Registry {
+    servers: String,
+    credential: String,
+    ca: Option<String>,
+}
+
+impl From<RegistryAccess> for Registry {
+    fn from(RegistryAccess { servers, credential, ca }: RegistryAccess) -> Self {
+        Self { servers, credential, ca }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -43,7 +66,12 @@ impl Identity {
         }
         let key = Ed25519KeyPair::generate_pkcs8(&ring::rand::SystemRandom::new())
             .map_err(|_| anyhow!("no randomness"))?;
-        let identity = Self { key: key.as_ref().to_vec(), enrolment: None, sessions: Vec::new() };
+        let identity = Self {
+            key: key.as_ref().to_vec(),
+            enrolment: None,
+            sessions: Vec::new(),
+            cluster: Cluster::default(),
+        };
         identity.save()?;
         Ok(identity)
     }
@@ -62,6 +90,25 @@ impl Identity {
     pub fn credentials(&self) -> Option<Credentials> {
         let chain = vec![self.enrolment.as_ref()?.certificate.clone().into()];
         Some(Credentials { chain, key: PrivatePkcs8KeyDer::from(self.key.clone()).into() })
+    }
+
+    /// With the host's name.
+    pub fn registry_access(&self) -> Option<(Access, String)> {
+        let (enrolment, Registry { servers, credential, ca }) =
+            (self.enrolment.as_ref()?, self.cluster.registry.clone()?);
+        let tls = ca.map(|ca| Tls { ca, certificate: enrolment.certificate.clone(), key: self.key.clone() });
+        Some((Access { servers, credential, tls }, enrolment.name.clone()))
+    }
+
+    /// Returns whether it was news.
+    pub fn remember(&mut self, change: impl FnOnce(&mut Cluster)) -> bool {
+        let before = self.cluster.clone();
+        change(&mut self.cluster);
+        let is_news = self.cluster != before;
+        if is_news && let Err(error) = self.save() {
+            tracing::warn!("{error:#}");
+        }
+        is_news
     }
 
     pub fn renew(&mut self, certificate: HostCertificate) -> anyhow::Result<()> {

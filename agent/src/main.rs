@@ -1,12 +1,16 @@
 //! `drover-agent`: dials the scheduler and runs its work on this host.
 //! Knows nothing of the database or HTTP, and never listens on a port.
 
+mod backoff;
 mod crontabs;
 mod dial;
 mod facts;
 mod file_helper;
 mod identity;
 mod keeper;
+mod registration;
+mod relay;
+mod schedulers;
 mod session;
 
 use std::num::NonZeroUsize;
@@ -30,9 +34,9 @@ struct Options {
     /// The name to enrol under [default: this machine's host name]
     #[arg(long, env = "DROVER_NAME")]
     name: Option<String>,
-    /// Dial this address instead of the one in the join token
-    #[arg(long, env = "DROVER_SCHEDULER", value_name = "HOST:PORT")]
-    scheduler: Option<String>,
+    /// Dial only these addresses, instead of those in the join token and those that a cluster makes known
+    #[arg(long, env = "DROVER_SCHEDULER", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = |text: &str| Ok::<_, String>(text.trim().to_owned()))]
+    scheduler: Vec<String>,
     /// An HTTP CONNECT proxy: http://[USER:PASSWORD@]HOST:PORT
     #[arg(long, env = "DROVER_PROXY", value_name = "URL", hide_env_values = true)]
     proxy: Option<dial::Proxy>,
@@ -91,15 +95,20 @@ fn run(options: Options) -> anyhow::Result<()> {
     }
     let lock = files::try_lock("agent.lock".as_ref())?;
     let _lock = lock.with_context(|| format!("another agent is running on {}", folder.display()))?;
+    drover_link::tls::install_provider();
+    let mut registration = None;
     let outcome = runtime.block_on(async {
         tokio::select! {
-            outcome = session::stay_connected(&options, &folder) => outcome,
+            outcome = session::stay_connected(&options, &folder, &mut registration) => outcome,
             stop = drover_startup::stop_signal() => {
                 tracing::info!("stopping; the keeper sees running commands to their end");
                 Ok(stop?)
             }
         }
     });
+    if let Some(registration) = registration {
+        runtime.block_on(registration.end());
+    }
     // A name lookup may be under way, and cannot be interrupted.
     runtime.shutdown_background();
     outcome

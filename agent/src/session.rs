@@ -1,27 +1,26 @@
 //! The agent's life: enrol once, then keep a link to the scheduler and relay between it and the keeper.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use drover_link::{Call, Calls, JoinToken, Link};
-use drover_schema::methods::{
-    AssignCrons, Attach, Beat, Configure, DataTransport, Enrol, InvokeAsync, InvokeSync, Method, Probe,
-    ReadCrontabs, ReadFile, ReadOutput, ReportProgress, SayHello, WriteFile,
-};
-use drover_schema::{Attachment, Ending, Heartbeat, Hello, PROTOCOLS, Refusal, Reinstruct};
-use tokio::time::{Instant, sleep};
+use anyhow::{Context, anyhow, bail};
+use drover_link::{Calls, JoinToken, Link};
+use drover_schema::methods::{Attach, Beat, Enrol, SayHello};
+use drover_schema::{Attachment, Heartbeat, Hello, PROTOCOLS, Refusal};
+use tokio::time::{Instant, sleep, timeout};
 
+use crate::backoff::Backoff;
 use crate::identity::{Enrolment, Identity};
-use crate::{Options, crontabs, dial, facts, keeper};
+use crate::registration::Registration;
+use crate::schedulers::Choice;
+use crate::{Options, dial, facts, keeper, relay};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const HEARTBEATS_PER_FACT_CHECK: usize = 12;
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-/// Well under the 15 s after which a scheduler that has just started gives a host up.
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const TRIAL_TIME: Duration = Duration::from_secs(2);
 
 enum Failure {
     Passing(anyhow::Error),
@@ -45,27 +44,51 @@ struct Agent<'a> {
     place: String,
     identity: Identity,
     keeper: Option<(Link, Calls)>,
-    retry_within: Duration,
+    registration: &'a mut Option<Registration>,
+    choice: Choice,
+    /// The schedulers have changed since this host last looked for its favourite among them.
+    may_move: bool,
+    /// The last version in ZooKeeper for which a link was given up.
+    chased_config: i64,
+    backoff: Backoff,
     last_complaint: String,
 }
 
+fn own_name(options: &Options) -> String {
+    options.name.clone().unwrap_or_else(drover_startup::host_name)
+}
+
 /// Returns only when trying again cannot help.
-pub async fn stay_connected(options: &Options, folder: &Path) -> anyhow::Result<()> {
+pub async fn stay_connected(
+    options: &Options,
+    folder: &Path,
+    registration: &mut Option<Registration>,
+) -> anyhow::Result<()> {
     let identity = Identity::load_or_create()?;
     if let (Some(enrolment), Some(name)) = (&identity.enrolment, &options.name)
         && !enrolment.name.eq_ignore_ascii_case(name)
     {
         tracing::warn!("this data folder is enrolled as {}, so --name {name} has no effect", enrolment.name);
     }
-    let place = facts::place(folder);
+    let (place, choice) = (
+        facts::place(folder),
+        Choice::new(
+            &identity.enrolment.as_ref().map_or_else(|| own_name(options), |known| known.name.clone()),
+        ),
+    );
     let mut agent = Agent {
         options,
         place,
         identity,
         keeper: None,
-        retry_within: FIRST_RETRY,
+        registration,
+        choice,
+        may_move: false,
+        chased_config: 0,
+        backoff: Backoff::default(),
         last_complaint: String::new(),
     };
+    agent.register();
     loop {
         let Err(failure) = agent.connect().await;
         let complaint = match failure {
@@ -83,15 +106,35 @@ pub async fn stay_connected(options: &Options, folder: &Path) -> anyhow::Result<
             // A failure here comes again, and is told of, at the next attempt.
             let _ = agent.hold_keeper().await;
         }
-        sleep(agent.retry_within.mul_f64(0.3 + 0.7 * fastrand::f64())).await;
-        agent.retry_within = (agent.retry_within * 2).min(LONGEST_RETRY);
+        sleep(agent.backoff.next_pause()).await;
     }
 }
 
 impl Agent<'_> {
-    async fn dial(&self, address: &str, ca: [u8; 32]) -> anyhow::Result<(Link, Calls)> {
-        let address = self.options.scheduler.as_deref().unwrap_or(address);
-        dial::dial(address, self.options.proxy.as_ref(), ca, self.identity.credentials()).await
+    /// `joined` is from the join token. Returns the address that answered, which is a suspect until it has proved good.
+    async fn dial(&mut self, joined: &str, ca: [u8; 32]) -> anyhow::Result<(String, Link, Calls)> {
+        let found = self.registration.as_ref().map(Registration::found).unwrap_or_default();
+        let order = match self.options.scheduler.is_empty() {
+            true => self.choice.order(&[
+                &[&self.identity.cluster.schedulers[..], &found.schedulers].concat(),
+                &joined.split(',').map(Into::into).collect::<Vec<_>>(),
+            ]),
+            false => self.choice.order(&[&self.options.scheduler]),
+        };
+        let (address, link, calls) =
+            dial::first_to_answer(order, self.options.proxy.as_ref(), ca, &self.identity).await?;
+        self.choice.suspect = Some(address.clone());
+        Ok((address, link, calls))
+    }
+
+    /// ZooKeeper cannot be reached through a proxy.
+    fn register(&mut self) {
+        let wanted = self.identity.registry_access().filter(|_| self.options.proxy.is_none());
+        if wanted.as_ref().map(|(access, _)| access)
+            != self.registration.as_ref().map(|registration| &registration.access)
+        {
+            *self.registration = wanted.map(|(access, host_name)| Registration::start(access, host_name));
+        }
     }
 
     /// Held while the scheduler is out of reach, so that the keeper stays and fires this host's crons.
@@ -110,7 +153,7 @@ impl Agent<'_> {
             .ok_or("this host is not enrolled yet: give --join a token from `drover join-token`");
         let token: JoinToken =
             token.and_then(|text| text.parse()).map_err(|why| Failure::Permanent(anyhow!(why)))?;
-        let name = self.options.name.clone().unwrap_or_else(drover_startup::host_name);
+        let name = own_name(self.options);
         let public_key = self.identity.public_key().map_err(Failure::Permanent)?;
         let request = drover_schema::Enrolment {
             secret: token.secret,
@@ -118,9 +161,10 @@ impl Agent<'_> {
             public_key,
             place: self.place.clone(),
         };
-        let (link, _calls) = self.dial(&token.address, token.ca).await?;
+        let (_, link, _calls) = self.dial(&token.address, token.ca).await?;
         let reply = link.call::<Enrol>(&request).await.context("cannot enrol")?;
         heed(reply.refusal)?;
+        self.choice.suspect = None;
         let certificate = reply.certificate.context("the scheduler sent no certificate")?;
         let enrolment = Enrolment {
             name,
@@ -141,7 +185,7 @@ impl Agent<'_> {
             None => self.enrol().await?,
         };
         self.hold_keeper().await?;
-        let (scheduler, mut from_scheduler) = self.dial(&enrolment.scheduler, enrolment.ca).await?;
+        let (address, scheduler, mut from_scheduler) = self.dial(&enrolment.scheduler, enrolment.ca).await?;
         // Each link gets its own connection to the keeper, which serves one at a time. So the holdings
         // include all that came over any earlier link, and what they lack was never started.
         let (keeper, mut from_keeper) = self.keeper.take().expect("connected above");
@@ -164,34 +208,41 @@ impl Agent<'_> {
             holdings,
             heartbeat: self.heartbeat(Some(facts.clone())),
         };
+        let config_version = Cell::new(0);
         // Work may come before the welcome, and more of it than the link holds unread.
         let mut welcome = std::pin::pin!(scheduler.call::<SayHello>(&hello));
         let welcome = loop {
             tokio::select! {
                 welcome = &mut welcome => break welcome,
-                Ok(call) = from_scheduler.next() => take_from_scheduler(call, &keeper, options),
+                Ok(call) = from_scheduler.next() => relay::from_scheduler(call, &keeper, options, &config_version),
             }
         };
-        heed(welcome.context("the scheduler did not welcome this agent")?.refusal)?;
-        tracing::info!("connected as {}", enrolment.name);
+        let welcome = welcome.context("the scheduler did not welcome this agent")?;
+        heed(welcome.refusal)?;
+        tracing::info!("connected as {} to {address}", enrolment.name);
+        self.identity.remember(|cluster| cluster.registry = welcome.registry.map(Into::into));
+        self.register();
         self.last_complaint.clear();
 
         let connected_at = Instant::now();
         let relaying = async {
             loop {
                 tokio::select! {
-                    call = from_scheduler.next() => take_from_scheduler(call.context("lost the link")?, &keeper, options),
-                    call = from_keeper.next() => take_from_keeper(call.context("the keeper has gone")?, &scheduler),
+                    call = from_scheduler.next() => relay::from_scheduler(call.context("lost the link")?, &keeper, options, &config_version),
+                    call = from_keeper.next() => relay::from_keeper(call.context("the keeper has gone")?, &scheduler),
                 }
             }
         };
         let ending: anyhow::Result<Infallible> = tokio::select! {
             ending = relaying => ending,
-            ending = self.beat(&scheduler, facts) => ending.context("lost the link"),
+            ending = self.beat(&address, &scheduler, facts, &config_version) => ending,
         };
         // A link that fails as soon as it is made keeps backing off.
-        if connected_at.elapsed() > self.retry_within {
-            self.retry_within = FIRST_RETRY;
+        if connected_at.elapsed() > self.backoff.within {
+            self.backoff = Backoff::default();
+            self.choice
+                .suspect
+                .take_if(|_| Some(scheduler.silent_for()) < drover_link::Options::AGENT.max_silence);
         }
         Ok(ending?)
     }
@@ -209,8 +260,10 @@ impl Agent<'_> {
 
     async fn beat(
         &mut self,
+        address: &str,
         scheduler: &Link,
         mut reported: BTreeMap<String, String>,
+        config_version: &Cell<i64>,
     ) -> anyhow::Result<Infallible> {
         let mut count = 0;
         loop {
@@ -218,74 +271,53 @@ impl Agent<'_> {
             let changed = (count % HEARTBEATS_PER_FACT_CHECK == 0)
                 .then(|| facts::gather(&self.options.boot_id_file))
                 .filter(|facts| *facts != reported);
-            let reply = scheduler.call::<Beat>(&self.heartbeat(changed.clone())).await?;
+            let reply =
+                scheduler.call::<Beat>(&self.heartbeat(changed.clone())).await.context("lost the link")?;
             reported = changed.unwrap_or(reported);
             match reply.renewed.map(|certificate| self.identity.renew(certificate)) {
-                Some(Ok(())) => tracing::info!("renewed this host's certificate"),
+                Some(Ok(())) => {
+                    tracing::info!("renewed this host's certificate");
+                    self.register();
+                }
                 Some(Err(error)) => {
                     tracing::warn!("the renewed certificate lasts only until a restart: {error:#}")
                 }
                 None => {}
             }
+            if let Some(schedulers) = reply.schedulers.filter(|schedulers| !schedulers.is_empty()) {
+                self.may_move |= self.identity.remember(|cluster| cluster.schedulers = schedulers);
+            }
+            if count > 1
+                && let Some(favourite) = self.better_than(address).await
+            {
+                bail!("moving to the scheduler at {favourite}");
+            }
+            let published = self
+                .registration
+                .as_ref()
+                .and_then(|registration| registration.found().config_version)
+                .unwrap_or_default();
             sleep(HEARTBEAT_INTERVAL).await;
-        }
-    }
-}
-
-fn take_from_scheduler(mut call: Call, keeper: &Link, options: &Options) {
-    match call.method() {
-        AssignCrons::NAME => relay::<AssignCrons>(call, keeper),
-        Configure::NAME => {
-            if let Ok(configuration) = call.argument::<Configure>() {
-                drover_startup::set_log_level(configuration.log_level.as_deref());
-                forward::<Configure>(call, &configuration, keeper);
+            if published > config_version.get().max(self.chased_config) {
+                self.chased_config = published;
+                bail!("ZooKeeper has settings that have not come over the link");
             }
         }
-        ReadCrontabs::NAME => {
-            let root = options.crontab_root.clone();
-            tokio::task::spawn_blocking(move || call.reply::<ReadCrontabs>(&crontabs::read(&root)));
-        }
-        InvokeAsync::NAME => relay::<InvokeAsync>(call, keeper),
-        ReadOutput::NAME => relay::<ReadOutput>(call, keeper),
-        Probe::NAME => call.reply::<Probe>(&String::new()),
-        InvokeSync::NAME => match call.argument::<InvokeSync>() {
-            // It changes nothing, so it needs neither the keeper nor the journal.
-            Ok(ping) if ping.instruct.as_deref() == Some("ping") => {
-                let pong = Reinstruct {
-                    memo: Some("pong".into()),
-                    exit_code: Some(0),
-                    ..Reinstruct::answering(&ping, Ending::EXITED)
-                };
-                call.reply::<InvokeSync>(&pong);
-            }
-            Ok(instruct) => forward::<InvokeSync>(call, &instruct, keeper),
-            Err(_) => {}
-        },
-        _ => call.refuse_unknown(),
     }
-}
 
-fn take_from_keeper(mut call: Call, scheduler: &Link) {
-    match call.method() {
-        DataTransport::NAME => relay::<DataTransport>(call, scheduler),
-        ReadFile::NAME => relay::<ReadFile>(call, scheduler),
-        WriteFile::NAME => relay::<WriteFile>(call, scheduler),
-        ReportProgress::NAME => {
-            if let Ok(progress) = call.argument::<ReportProgress>() {
-                scheduler.notify::<ReportProgress>(&progress);
-            }
-        }
-        _ => call.refuse_unknown(),
+    /// This host's favourite scheduler, if that has come into use and answers.
+    async fn better_than(&mut self, address: &str) -> Option<String> {
+        let may_move = std::mem::take(&mut self.may_move) && self.options.scheduler.is_empty();
+        let favourite = self
+            .choice
+            .favourite(&self.identity.cluster.schedulers)
+            .filter(|favourite| may_move && *favourite != address)?;
+        let trial = dial::dial(
+            favourite,
+            self.options.proxy.as_ref(),
+            self.identity.enrolment.as_ref()?.ca,
+            self.identity.credentials(),
+        );
+        timeout(TRIAL_TIME, trial).await.ok()?.ok().map(|_| favourite.clone())
     }
-}
-
-fn relay<M: Method>(mut call: Call, onward: &Link) {
-    if let Ok(argument) = call.argument::<M>() {
-        forward::<M>(call, &argument, onward);
-    }
-}
-
-fn forward<M: Method>(call: Call, argument: &M::Argument, onward: &Link) {
-    let reply = onward.call::<M>(argument);
-    tokio::spawn(async move { call.answer::<M>(reply.await) });
 }

@@ -2,6 +2,7 @@
 //! Arguments name the benchmarks to run; `postgres` runs them on that database instead of SQLite.
 
 mod audit;
+mod cluster;
 mod commands;
 mod crons;
 mod files;
@@ -29,12 +30,13 @@ impl Bench {
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 8] = [
+const BENCHMARKS: [Benchmark; 9] = [
     ("latency", commands::latency),
     ("throughput", commands::throughput),
     ("memory", commands::memory),
     ("queues", queues::chains),
     ("crons", crons::ten_thousand),
+    ("cluster", cluster::three_schedulers),
     ("modules", modules::warm_calls),
     ("files", files::one_gibibyte),
     ("audit", audit::million_entries),

@@ -46,6 +46,7 @@ impl Demo {
         options.storage =
             drover_server::Storage { data: Some(folder.clone()), database: None, key_file: None };
         (options.listen, options.advertise) = (self.listen, None);
+        (options.cluster.zookeeper, options.cluster.zookeeper_ca) = (Vec::new(), None);
         let scheduler = Scheduler::start(options, DASHBOARD).await?;
 
         let token = std::fs::read_to_string(folder.join("admin.token")).context("cannot read admin.token")?;
@@ -122,7 +123,12 @@ Ctrl-C stops it."#,
     fn await_hosts(&self, client: &Client, agents: &mut [Child]) -> anyhow::Result<()> {
         let began = Instant::now();
         while client
-            .all(|cursor, limit| ListHosts { target: Some("is:online".into()), cursor, limit })?
+            .all(|cursor, limit| ListHosts {
+                target: Some("is:online".into()),
+                mismatched: None,
+                cursor,
+                limit,
+            })?
             .items
             .len()
             < self.hosts as usize

@@ -65,7 +65,12 @@ enum Command {
     #[command(subcommand)]
     Cron(crons::Command),
     /// List hosts
-    Hosts { target: Option<String> },
+    Hosts {
+        target: Option<String>,
+        /// Only those that are online and not registered in ZooKeeper, or the reverse
+        #[arg(long)]
+        mismatched: bool,
+    },
     /// Show, label, configure, revoke or remove a host
     #[command(subcommand)]
     Host(hosts::Command),
@@ -94,6 +99,8 @@ enum Command {
         #[arg(long, default_value = "admin")]
         user: String,
     },
+    /// On a stopped scheduler's machine: move all that is in its SQLite database to an empty --database
+    Migrate(Box<drover_server::Options>),
     /// Print the API's contract
     Schema {
         #[arg(value_parser = ["openapi", "graphql"])]
@@ -137,7 +144,7 @@ fn dispatch(Cli { command, json, reason }: Cli) -> Outcome {
         Command::Job(command) => command.run(&client()?),
         Command::Queue(command) => command.run(client),
         Command::Cron(command) => command.run(&client()?),
-        Command::Hosts { target } => hosts::list(&client()?, target),
+        Command::Hosts { target, mismatched } => hosts::list(&client()?, target, mismatched.then_some(true)),
         Command::Host(command) => command.run(&client()?),
         Command::JoinToken(command) => command.run(&client()?),
         Command::Access(command) => command.run(&client()?),
@@ -156,6 +163,16 @@ fn dispatch(Cli { command, json, reason }: Cli) -> Outcome {
                 print::json(&serde_json::json!({"token": token}))
             } else {
                 print::line(&token)
+            }
+            Ok(())
+        }),
+        Command::Migrate(options) => in_runtime(async move {
+            let rows = drover_server::migrate(&options.storage).await?;
+            match json {
+                true => print::json(&serde_json::json!({"rows": rows})),
+                false => print::line(&format!(
+                    "Moved {rows} rows. Start the scheduler with the same key file and this --database."
+                )),
             }
             Ok(())
         }),

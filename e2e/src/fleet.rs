@@ -1,4 +1,4 @@
-//! A scheduler with its agents.
+//! A scheduler, or a cluster of them, with its agents.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::process::{Process, command, seen_by, with_clock};
-use crate::{Agent, Api, Postgres, eventually, free_port};
+use crate::process::{command, seen_by};
+use crate::{Agent, Api, Postgres, Scheduler, ZooKeeper, eventually};
 
 #[derive(Default)]
 pub struct Setup {
@@ -17,17 +17,22 @@ pub struct Setup {
     pub on_postgres: bool,
     pub has_small_disk: bool,
     pub flags: Vec<String>,
+    /// More schedulers, which makes it a cluster on PostgreSQL. The first of them leads at first.
+    pub peers: usize,
+    /// For the cluster [default: one node, which is started].
+    pub zookeeper: Option<ZooKeeper>,
+    pub has_cables: bool,
 }
 
 pub struct Fleet {
     pub agents: Vec<Agent>,
-    pub scheduler: Process,
+    pub scheduler: Scheduler,
+    pub peers: Vec<Scheduler>,
+    pub zookeeper: Option<ZooKeeper>,
     pub postgres: Option<Postgres>,
     /// As the admin.
     pub api: Api,
     pub token: String,
-    pub thrift_address: String,
-    flags: Vec<String>,
     folder: TempDir,
 }
 
@@ -53,58 +58,53 @@ impl Fleet {
         Self::start(Setup { hosts, ..Setup::default() })
     }
 
-    pub fn start(Setup { hosts, on_postgres, has_small_disk, mut flags }: Setup) -> Self {
-        let (folder, postgres) =
-            (tempfile::tempdir().expect("a temporary folder"), on_postgres.then(Postgres::start));
-        let [http, thrift_address] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
-        let data = folder.path().join("scheduler");
-        flags.extend([
-            format!("--data={}", data.display()),
-            format!("--listen={http}"),
-            format!("--thrift-listen={thrift_address}"),
-        ]);
-        flags.extend(postgres.as_ref().map(|postgres| format!("--database={}", postgres.url())));
-        let scheduler = Process::start(
-            command("drover", has_small_disk.then_some(&data)).arg("server").args(&flags),
-            &data.with_extension("log"),
+    /// Unless `flags` name a ZooKeeper, a cluster uses that of the setup.
+    pub fn start(
+        Setup { hosts, on_postgres, has_small_disk, mut flags, peers, zookeeper, has_cables }: Setup,
+    ) -> Self {
+        // So that any test can be run through a scheduler that does not lead.
+        let peers = peers.max(std::env::var_os("BEHIND_A_LEADER").is_some().into());
+        let (folder, postgres) = (
+            tempfile::tempdir().expect("a temporary folder"),
+            (on_postgres || peers > 0).then(Postgres::start),
         );
-        let api = Api::new(&format!("http://{http}"));
-        let mut fleet = Self {
-            agents: Vec::new(),
-            scheduler,
-            postgres,
-            api,
-            token: String::new(),
-            thrift_address,
-            flags,
-            folder,
+        flags.extend(postgres.as_ref().map(|postgres| format!("--database={}", postgres.url())));
+        let zookeeper = zookeeper.or_else(|| (peers > 0).then(ZooKeeper::running));
+        if let Some(zookeeper) = &zookeeper {
+            flags.push(format!("--key-file={}", folder.path().join("master.key").display()));
+            if !flags.iter().any(|flag| flag.starts_with("--zookeeper=")) {
+                flags.push(format!("--zookeeper={}", zookeeper.servers()));
+            }
+        }
+        let cabled = postgres.as_ref().filter(|_| has_cables).map(Postgres::address);
+        let start = |name: String| {
+            let mut scheduler =
+                Scheduler::start(folder.path().join(name), flags.clone(), has_small_disk, cabled.as_deref());
+            scheduler.await_ready();
+            scheduler
         };
-        fleet.await_ready();
-        fleet.token = std::fs::read_to_string(fleet.data().join("admin.token"))
-            .expect("the first start writes it")
-            .trim()
-            .into();
-        fleet.api = fleet.api.with_token(&fleet.token);
+        let peers: Vec<Scheduler> = (1..=peers).map(|number| start(format!("scheduler-{number}"))).collect();
+        let scheduler = start("scheduler".into());
+        let first = peers.first().unwrap_or(&scheduler);
+        let token = std::fs::read_to_string(seen_by(first.pid(), &first.data).join("admin.token"))
+            .expect("the first start writes it");
+        let (api, token) = (Api::new(&scheduler.url).with_token(token.trim()), token.trim().into());
+        let mut fleet =
+            Self { agents: Vec::new(), scheduler, peers, zookeeper, postgres, api, token, folder };
+        if !fleet.peers.is_empty() {
+            fleet.await_leader(&fleet.members().collect::<Vec<_>>());
+        }
         fleet.add(&(1..=hosts).map(|number| format!("h{number}")).collect::<Vec<_>>(), &[]);
         fleet
     }
 
     pub fn await_ready(&mut self) {
-        eventually("the scheduler is ready", || {
-            assert_eq!(self.scheduler.status(), None, "the scheduler has exited");
-            self.api.try_send("GET", "//readyz", "").is_ok_and(|reply| reply.status == 200)
-        });
+        self.scheduler.await_ready();
     }
 
     /// Kills the scheduler if it runs, and starts it again.
     pub fn restart(&mut self) {
-        self.scheduler.kill();
-        self.scheduler = Process::start(
-            with_clock(&mut command("drover", None), &self.path("scheduler.clock"))
-                .arg("server")
-                .args(&self.flags),
-            &self.path("scheduler.log"),
-        );
+        self.scheduler.respawn();
         self.api = self.api.with_token(&self.token);
         self.await_ready();
     }

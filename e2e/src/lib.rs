@@ -3,14 +3,21 @@
 
 mod agent;
 mod api;
+mod cable;
+mod cluster;
 mod fleet;
 mod postgres;
 mod process;
+mod scheduler;
+mod zookeeper;
 
 pub use agent::Agent;
 pub use api::{Api, Reply};
+pub use cable::{Cable, Flow};
 pub use fleet::{Cli, Fleet, Setup};
 pub use postgres::Postgres;
 pub use process::{
     Process, binary, eventually, free_port, is_alive, memory_kib, signal, tool, try_memory_kib,
 };
+pub use scheduler::Scheduler;
+pub use zookeeper::ZooKeeper;

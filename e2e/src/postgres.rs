@@ -48,11 +48,18 @@ impl Postgres {
         command
     }
 
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     pub fn url(&self) -> String {
-        format!("postgres://drover@127.0.0.1:{}/postgres", self.port)
+        format!("postgres://drover@{}/postgres", self.address())
     }
 
     pub fn resume(&mut self) {
+        if self.server.is_some() {
+            return;
+        }
         let mut server = self.tool("postgres");
         server.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &self.port.to_string()]);
         self.server = Some(Process::start(&mut server, &self.folder.path().join("postgres.log")));

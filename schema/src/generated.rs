@@ -1297,12 +1297,14 @@ impl TSerializable for Heartbeat {
 #[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct HeartbeatReply {
   pub renewed: Option<HostCertificate>,
+  pub schedulers: Option<Vec<String>>,
 }
 
 impl HeartbeatReply {
-  pub fn new<F1>(renewed: F1) -> HeartbeatReply where F1: Into<Option<HostCertificate>> {
+  pub fn new<F1, F2>(renewed: F1, schedulers: F2) -> HeartbeatReply where F1: Into<Option<HostCertificate>>, F2: Into<Option<Vec<String>>> {
     HeartbeatReply {
       renewed: renewed.into(),
+      schedulers: schedulers.into(),
     }
   }
 }
@@ -1311,6 +1313,7 @@ impl TSerializable for HeartbeatReply {
   fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<HeartbeatReply> {
     i_prot.read_struct_begin()?;
     let mut f_1: Option<HostCertificate> = None;
+    let mut f_2: Option<Vec<String>> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -1322,6 +1325,16 @@ impl TSerializable for HeartbeatReply {
           let val = HostCertificate::read_from_in_protocol(i_prot)?;
           f_1 = Some(val);
         },
+        2 => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
+          for _ in 0..list_ident.size {
+            let list_elem_9 = i_prot.read_string()?;
+            val.push(list_elem_9);
+          }
+          i_prot.read_list_end()?;
+          f_2 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -1331,6 +1344,7 @@ impl TSerializable for HeartbeatReply {
     i_prot.read_struct_end()?;
     let ret = HeartbeatReply {
       renewed: f_1,
+      schedulers: f_2,
     };
     Ok(ret)
   }
@@ -1340,6 +1354,15 @@ impl TSerializable for HeartbeatReply {
     if let Some(ref fld_var) = self.renewed {
       o_prot.write_field_begin(&TFieldIdentifier::new("renewed", TType::Struct, 1))?;
       fld_var.write_to_out_protocol(o_prot)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.schedulers {
+      o_prot.write_field_begin(&TFieldIdentifier::new("schedulers", TType::List, 2))?;
+      o_prot.write_list_begin(&TListIdentifier::new(TType::String, fld_var.len() as i32))?;
+      for e in fld_var {
+        o_prot.write_string(e)?;
+      }
+      o_prot.write_list_end()?;
       o_prot.write_field_end()?
     }
     o_prot.write_field_stop()?;
@@ -1416,8 +1439,8 @@ impl TSerializable for Hello {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_9 = i_prot.read_string()?;
-            val.push(list_elem_9);
+            let list_elem_10 = i_prot.read_string()?;
+            val.push(list_elem_10);
           }
           i_prot.read_list_end()?;
           f_5 = Some(val);
@@ -1636,6 +1659,87 @@ impl TSerializable for Enrolled {
 }
 
 //
+// RegistryAccess
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct RegistryAccess {
+  pub servers: String,
+  pub credential: String,
+  pub ca: Option<String>,
+}
+
+impl RegistryAccess {
+  pub fn new<F3>(servers: String, credential: String, ca: F3) -> RegistryAccess where F3: Into<Option<String>> {
+    RegistryAccess {
+      servers,
+      credential,
+      ca: ca.into(),
+    }
+  }
+}
+
+impl TSerializable for RegistryAccess {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<RegistryAccess> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<String> = None;
+    let mut f_3: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_string()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("RegistryAccess.servers", &f_1)?;
+    verify_required_field_exists("RegistryAccess.credential", &f_2)?;
+    let ret = RegistryAccess {
+      servers: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      credential: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      ca: f_3,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("RegistryAccess");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("servers", TType::String, 1))?;
+    o_prot.write_string(&self.servers)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("credential", TType::String, 2))?;
+    o_prot.write_string(&self.credential)?;
+    o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.ca {
+      o_prot.write_field_begin(&TFieldIdentifier::new("ca", TType::String, 3))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
 // Welcome
 //
 
@@ -1643,13 +1747,17 @@ impl TSerializable for Enrolled {
 pub struct Welcome {
   pub refusal: Option<Refusal>,
   pub protocol: Option<i32>,
+  pub host_id: Option<String>,
+  pub registry: Option<RegistryAccess>,
 }
 
 impl Welcome {
-  pub fn new<F1, F2>(refusal: F1, protocol: F2) -> Welcome where F1: Into<Option<Refusal>>, F2: Into<Option<i32>> {
+  pub fn new<F1, F2, F3, F4>(refusal: F1, protocol: F2, host_id: F3, registry: F4) -> Welcome where F1: Into<Option<Refusal>>, F2: Into<Option<i32>>, F3: Into<Option<String>>, F4: Into<Option<RegistryAccess>> {
     Welcome {
       refusal: refusal.into(),
       protocol: protocol.into(),
+      host_id: host_id.into(),
+      registry: registry.into(),
     }
   }
 }
@@ -1659,6 +1767,8 @@ impl TSerializable for Welcome {
     i_prot.read_struct_begin()?;
     let mut f_1: Option<Refusal> = None;
     let mut f_2: Option<i32> = None;
+    let mut f_3: Option<String> = None;
+    let mut f_4: Option<RegistryAccess> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -1674,6 +1784,14 @@ impl TSerializable for Welcome {
           let val = i_prot.read_i32()?;
           f_2 = Some(val);
         },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let val = RegistryAccess::read_from_in_protocol(i_prot)?;
+          f_4 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -1684,6 +1802,8 @@ impl TSerializable for Welcome {
     let ret = Welcome {
       refusal: f_1,
       protocol: f_2,
+      host_id: f_3,
+      registry: f_4,
     };
     Ok(ret)
   }
@@ -1698,6 +1818,16 @@ impl TSerializable for Welcome {
     if let Some(fld_var) = self.protocol {
       o_prot.write_field_begin(&TFieldIdentifier::new("protocol", TType::I32, 2))?;
       o_prot.write_i32(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.host_id {
+      o_prot.write_field_begin(&TFieldIdentifier::new("hostId", TType::String, 3))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.registry {
+      o_prot.write_field_begin(&TFieldIdentifier::new("registry", TType::Struct, 4))?;
+      fld_var.write_to_out_protocol(o_prot)?;
       o_prot.write_field_end()?
     }
     o_prot.write_field_stop()?;
@@ -2218,8 +2348,8 @@ impl TSerializable for CronSet {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<Assignment> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_10 = Assignment::read_from_in_protocol(i_prot)?;
-            val.push(list_elem_10);
+            let list_elem_11 = Assignment::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_11);
           }
           i_prot.read_list_end()?;
           f_1 = Some(val);
@@ -2228,9 +2358,9 @@ impl TSerializable for CronSet {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, i64> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_11 = i_prot.read_string()?;
-            let map_val_12 = i_prot.read_i64()?;
-            val.insert(map_key_11, map_val_12);
+            let map_key_12 = i_prot.read_string()?;
+            let map_val_13 = i_prot.read_i64()?;
+            val.insert(map_key_12, map_val_13);
           }
           i_prot.read_map_end()?;
           f_2 = Some(val);
@@ -2314,8 +2444,8 @@ impl TSerializable for KeptCrons {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<Assignment> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_13 = Assignment::read_from_in_protocol(i_prot)?;
-            val.push(list_elem_13);
+            let list_elem_14 = Assignment::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_14);
           }
           i_prot.read_list_end()?;
           f_1 = Some(val);
@@ -2521,9 +2651,9 @@ impl TSerializable for Configuration {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, String> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_14 = i_prot.read_string()?;
-            let map_val_15 = i_prot.read_string()?;
-            val.insert(map_key_14, map_val_15);
+            let map_key_15 = i_prot.read_string()?;
+            let map_val_16 = i_prot.read_string()?;
+            val.insert(map_key_15, map_val_16);
           }
           i_prot.read_map_end()?;
           f_3 = Some(val);
@@ -2731,6 +2861,660 @@ impl TSerializable for Chunk {
       o_prot.write_string(fld_var)?;
       o_prot.write_field_end()?
     }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// Follower
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Follower {
+  pub id: String,
+  pub epoch: i64,
+}
+
+impl Follower {
+  pub fn new(id: String, epoch: i64) -> Follower {
+    Follower {
+      id,
+      epoch,
+    }
+  }
+}
+
+impl TSerializable for Follower {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Follower> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<i64> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_i64()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Follower.id", &f_1)?;
+    verify_required_field_exists("Follower.epoch", &f_2)?;
+    let ret = Follower {
+      id: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      epoch: f_2.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Follower");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("id", TType::String, 1))?;
+    o_prot.write_string(&self.id)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("epoch", TType::I64, 2))?;
+    o_prot.write_i64(self.epoch)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// Carried
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Carried {
+  pub channel: i64,
+  pub frame: Option<Vec<u8>>,
+  pub reason: Option<String>,
+}
+
+impl Carried {
+  pub fn new<F2, F3>(channel: i64, frame: F2, reason: F3) -> Carried where F2: Into<Option<Vec<u8>>>, F3: Into<Option<String>> {
+    Carried {
+      channel,
+      frame: frame.into(),
+      reason: reason.into(),
+    }
+  }
+}
+
+impl TSerializable for Carried {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Carried> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<i64> = None;
+    let mut f_2: Option<Vec<u8>> = None;
+    let mut f_3: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_i64()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_bytes()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Carried.channel", &f_1)?;
+    let ret = Carried {
+      channel: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      frame: f_2,
+      reason: f_3,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Carried");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("channel", TType::I64, 1))?;
+    o_prot.write_i64(self.channel)?;
+    o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.frame {
+      o_prot.write_field_begin(&TFieldIdentifier::new("frame", TType::String, 2))?;
+      o_prot.write_bytes(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.reason {
+      o_prot.write_field_begin(&TFieldIdentifier::new("reason", TType::String, 3))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// Opening
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Opening {
+  pub channel: i64,
+  pub address: Option<String>,
+  pub public_key: Option<String>,
+}
+
+impl Opening {
+  pub fn new<F2, F3>(channel: i64, address: F2, public_key: F3) -> Opening where F2: Into<Option<String>>, F3: Into<Option<String>> {
+    Opening {
+      channel,
+      address: address.into(),
+      public_key: public_key.into(),
+    }
+  }
+}
+
+impl TSerializable for Opening {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Opening> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<i64> = None;
+    let mut f_2: Option<String> = None;
+    let mut f_3: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_i64()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_string()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Opening.channel", &f_1)?;
+    let ret = Opening {
+      channel: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      address: f_2,
+      public_key: f_3,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Opening");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("channel", TType::I64, 1))?;
+    o_prot.write_i64(self.channel)?;
+    o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.address {
+      o_prot.write_field_begin(&TFieldIdentifier::new("address", TType::String, 2))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.public_key {
+      o_prot.write_field_begin(&TFieldIdentifier::new("publicKey", TType::String, 3))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// ApiCall
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct ApiCall {
+  pub operation: String,
+  pub arguments: Vec<u8>,
+  pub origin: Vec<u8>,
+  pub directory_version: i64,
+  pub token_id: Option<String>,
+}
+
+impl ApiCall {
+  pub fn new<F5>(operation: String, arguments: Vec<u8>, origin: Vec<u8>, directory_version: i64, token_id: F5) -> ApiCall where F5: Into<Option<String>> {
+    ApiCall {
+      operation,
+      arguments,
+      origin,
+      directory_version,
+      token_id: token_id.into(),
+    }
+  }
+}
+
+impl TSerializable for ApiCall {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<ApiCall> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<Vec<u8>> = None;
+    let mut f_3: Option<Vec<u8>> = None;
+    let mut f_4: Option<i64> = None;
+    let mut f_5: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_bytes()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_bytes()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let val = i_prot.read_i64()?;
+          f_4 = Some(val);
+        },
+        5 => {
+          let val = i_prot.read_string()?;
+          f_5 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("ApiCall.operation", &f_1)?;
+    verify_required_field_exists("ApiCall.arguments", &f_2)?;
+    verify_required_field_exists("ApiCall.origin", &f_3)?;
+    verify_required_field_exists("ApiCall.directory_version", &f_4)?;
+    let ret = ApiCall {
+      operation: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      arguments: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      origin: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      directory_version: f_4.expect("auto-generated code should have checked for presence of required fields"),
+      token_id: f_5,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("ApiCall");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("operation", TType::String, 1))?;
+    o_prot.write_string(&self.operation)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("arguments", TType::String, 2))?;
+    o_prot.write_bytes(&self.arguments)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("origin", TType::String, 3))?;
+    o_prot.write_bytes(&self.origin)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("directoryVersion", TType::I64, 4))?;
+    o_prot.write_i64(self.directory_version)?;
+    o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.token_id {
+      o_prot.write_field_begin(&TFieldIdentifier::new("tokenId", TType::String, 5))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// ApiAnswer
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct ApiAnswer {
+  pub items: Vec<Vec<u8>>,
+  pub problem: Option<Vec<u8>>,
+}
+
+impl ApiAnswer {
+  pub fn new<F2>(items: Vec<Vec<u8>>, problem: F2) -> ApiAnswer where F2: Into<Option<Vec<u8>>> {
+    ApiAnswer {
+      items,
+      problem: problem.into(),
+    }
+  }
+}
+
+impl TSerializable for ApiAnswer {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<ApiAnswer> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<Vec<Vec<u8>>> = None;
+    let mut f_2: Option<Vec<u8>> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<Vec<u8>> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
+          for _ in 0..list_ident.size {
+            let list_elem_17 = i_prot.read_bytes()?;
+            val.push(list_elem_17);
+          }
+          i_prot.read_list_end()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_bytes()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("ApiAnswer.items", &f_1)?;
+    let ret = ApiAnswer {
+      items: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      problem: f_2,
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("ApiAnswer");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("items", TType::List, 1))?;
+    o_prot.write_list_begin(&TListIdentifier::new(TType::String, self.items.len() as i32))?;
+    for e in &self.items {
+      o_prot.write_bytes(e)?;
+    }
+    o_prot.write_list_end()?;
+    o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.problem {
+      o_prot.write_field_begin(&TFieldIdentifier::new("problem", TType::String, 2))?;
+      o_prot.write_bytes(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// StoredStream
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct StoredStream {
+  pub head: i64,
+  pub tail: i64,
+  pub total: i64,
+  pub sha256: String,
+}
+
+impl StoredStream {
+  pub fn new(head: i64, tail: i64, total: i64, sha256: String) -> StoredStream {
+    StoredStream {
+      head,
+      tail,
+      total,
+      sha256,
+    }
+  }
+}
+
+impl TSerializable for StoredStream {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<StoredStream> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<i64> = None;
+    let mut f_2: Option<i64> = None;
+    let mut f_3: Option<i64> = None;
+    let mut f_4: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_i64()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_i64()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_i64()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let val = i_prot.read_string()?;
+          f_4 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("StoredStream.head", &f_1)?;
+    verify_required_field_exists("StoredStream.tail", &f_2)?;
+    verify_required_field_exists("StoredStream.total", &f_3)?;
+    verify_required_field_exists("StoredStream.sha256", &f_4)?;
+    let ret = StoredStream {
+      head: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      tail: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      total: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      sha256: f_4.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("StoredStream");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("head", TType::I64, 1))?;
+    o_prot.write_i64(self.head)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("tail", TType::I64, 2))?;
+    o_prot.write_i64(self.tail)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("total", TType::I64, 3))?;
+    o_prot.write_i64(self.total)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("sha256", TType::String, 4))?;
+    o_prot.write_string(&self.sha256)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// StoredResult
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct StoredResult {
+  pub result: Reinstruct,
+  pub streams: Vec<StoredStream>,
+}
+
+impl StoredResult {
+  pub fn new(result: Reinstruct, streams: Vec<StoredStream>) -> StoredResult {
+    StoredResult {
+      result,
+      streams,
+    }
+  }
+}
+
+impl TSerializable for StoredResult {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<StoredResult> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<Reinstruct> = None;
+    let mut f_2: Option<Vec<StoredStream>> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = Reinstruct::read_from_in_protocol(i_prot)?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<StoredStream> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
+          for _ in 0..list_ident.size {
+            let list_elem_18 = StoredStream::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_18);
+          }
+          i_prot.read_list_end()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("StoredResult.result", &f_1)?;
+    verify_required_field_exists("StoredResult.streams", &f_2)?;
+    let ret = StoredResult {
+      result: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      streams: f_2.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("StoredResult");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("result", TType::Struct, 1))?;
+    self.result.write_to_out_protocol(o_prot)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("streams", TType::List, 2))?;
+    o_prot.write_list_begin(&TListIdentifier::new(TType::Struct, self.streams.len() as i32))?;
+    for e in &self.streams {
+      e.write_to_out_protocol(o_prot)?;
+    }
+    o_prot.write_list_end()?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// Verdict
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Verdict {
+  pub text: String,
+  pub has_failed: bool,
+}
+
+impl Verdict {
+  pub fn new(text: String, has_failed: bool) -> Verdict {
+    Verdict {
+      text,
+      has_failed,
+    }
+  }
+}
+
+impl TSerializable for Verdict {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Verdict> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<bool> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_bool()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Verdict.text", &f_1)?;
+    verify_required_field_exists("Verdict.has_failed", &f_2)?;
+    let ret = Verdict {
+      text: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      has_failed: f_2.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Verdict");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("text", TType::String, 1))?;
+    o_prot.write_string(&self.text)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("hasFailed", TType::Bool, 2))?;
+    o_prot.write_bool(self.has_failed)?;
+    o_prot.write_field_end()?;
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
   }

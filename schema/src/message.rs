@@ -46,6 +46,14 @@ pub fn header(frame: &[u8]) -> thrift::Result<TMessageIdentifier> {
     decode(frame, |input| input.read_message_begin())
 }
 
+/// A message that was read, framed again under another sequence id. `name` is from its header.
+pub fn resequenced(message: &[u8], name: &str, sequence: i32) -> Vec<u8> {
+    // The id follows the name at once in the strict header, and after a byte in the old one.
+    let at = name.len() + if message[0] & 0x80 == 0 { 5 } else { 8 };
+    [&(message.len() as u32).to_be_bytes(), &message[..at], &sequence.to_be_bytes(), &message[at + 4..]]
+        .concat()
+}
+
 /// The field `id` of a call or reply. An exception comes back as its error.
 pub fn field<T: Wire>(frame: &[u8], id: i16) -> thrift::Result<Option<T>> {
     decode(frame, |input| {
@@ -83,6 +91,17 @@ mod tests {
         let count = frame.len() - 5;
         frame[count..count + 4].copy_from_slice(&i32::MAX.to_be_bytes());
         assert!(value::<Vec<Instruct>>(&frame, ARGUMENT_FIELD).is_err());
+    }
+
+    #[test]
+    fn a_message_takes_another_sequence_id_under_either_header() {
+        let strict = with_value("name", TMessageType::Call, 1, &"text".to_owned()).split_off(4);
+        let old = [&strict[4..12], &[1], &strict[12..]].concat();
+        for message in [strict, old] {
+            let again = resequenced(&message, "name", 77).split_off(4);
+            assert_eq!(header(&again).unwrap(), TMessageIdentifier::new("name", TMessageType::Call, 77));
+            assert_eq!(value::<String>(&again, ARGUMENT_FIELD).unwrap(), "text");
+        }
     }
 
     #[test]

@@ -37,6 +37,14 @@ methods! {
     Enrol "enrol" (Enrolment) -> Enrolled;
     SayHello "hello" (Hello) -> Welcome;
     Beat "heartbeat" (Heartbeat) -> HeartbeatReply;
-    // One-way: its reply is never sent.
+    Follow "follow" (Follower) -> String;
+    RefreshDirectory "refreshDirectory" (i64) -> String;
+    CallApi "callApi" (ApiCall) -> ApiAnswer;
+    Pull "pull" (String) -> ApiAnswer;
+    TransportStored "transportStored" (StoredResult) -> String;
+    Process "process" (Reinstruct) -> Verdict;
+    // One-way: their replies are never sent.
+    Open "open" (Opening) -> String;
+    Carry "carry" (Carried) -> String;
     ReportProgress "progress" (Vec<Progress>) -> String;
 }

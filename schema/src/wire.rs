@@ -47,6 +47,18 @@ impl Wire for String {
     }
 }
 
+impl Wire for i64 {
+    const TYPE: TType = TType::I64;
+
+    fn read(input: &mut dyn TInputProtocol) -> thrift::Result<Self> {
+        input.read_i64()
+    }
+
+    fn write(&self, output: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+        output.write_i64(*self)
+    }
+}
+
 impl<T: Wire> Wire for Vec<T> {
     const TYPE: TType = TType::List;
 
@@ -80,3 +92,4 @@ macro_rules! structs {
 structs!(Instruct, Reinstruct, Enrolment, Enrolled, Hello, Welcome, Heartbeat, HeartbeatReply);
 structs!(Attachment, Holdings, Progress, OutputRequest, OutputSlice);
 structs!(CronSet, KeptCrons, CrontabFile, Configuration, ChunkRequest, Chunk, Failure);
+structs!(Follower, Carried, Opening, ApiCall, ApiAnswer, StoredResult, Verdict);

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::plan::Planner;
-use crate::workshop::Workshop;
 use drover_model::rights::Rights;
 use drover_model::system::Scheduler;
-use drover_store::{Leadership, Store, Transaction};
+use drover_store::{Store, Transaction};
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 
 use crate::audit::{AuditLog, Entry};
+use crate::cluster::Cluster;
 use crate::crons::Crons;
 use crate::definitions::Definitions;
 use crate::directory::{Directory, SharedDirectory};
@@ -20,19 +19,20 @@ use crate::fleet::Fleet;
 use crate::keys::Keys;
 use crate::metrics::Metrics;
 use crate::options::Options;
+use crate::plan::Planner;
 use crate::service::Guards;
+use crate::workshop::Workshop;
 
 pub type App = Arc<Parts>;
 
 pub struct Parts {
     pub options: Options,
     pub scheduler: Scheduler,
-    /// The address that agents dial.
-    pub advertised: String,
     pub store: Store,
-    pub leadership: Leadership,
+    pub cluster: Cluster,
     pub keys: Keys,
     pub directory: SharedDirectory,
+    /// This and the next two are current only while this scheduler leads.
     pub fleet: Fleet,
     /// Locked after `fleet`, never before.
     pub crons: RwLock<Crons>,
@@ -54,11 +54,21 @@ impl Parts {
 
     /// `None` if it is ready.
     pub fn why_unready(&self) -> Option<String> {
-        if self.engine.is_ready() {
-            crate::workshop::first_missing_runtime(&self.directory().stock)
-        } else {
-            Some("the database is failing".into())
-        }
+        (self.why_no_database().or_else(|| self.cluster.why_unready()))
+            .or_else(|| crate::workshop::first_missing_runtime(&self.directory().stock))
+    }
+
+    pub fn why_no_database(&self) -> Option<String> {
+        let (failure, is_stalled) = (
+            self.cluster.sight.borrow().failure.clone(),
+            self.cluster.is_leading() && !self.engine.is_ready(),
+        );
+        failure.or(is_stalled.then(|| "the database is failing".into()))
+    }
+
+    /// For a change that rests on what the leader has in memory.
+    pub async fn begin_leading(&self) -> drover_store::Result<Transaction> {
+        self.store.begin_as(self.cluster.leadership()?, None).await
     }
 
     /// Decides something against the fleet and the directory as they stand.

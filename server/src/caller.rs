@@ -8,8 +8,8 @@ use drover_model::rights::Rights;
 use drover_model::{Error, Operation, Result};
 use drover_store::documents::TokenRecord;
 use drover_store::jobs::Owner;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::audit::Entry;
 use crate::directory::{Directory, Member};
@@ -17,7 +17,7 @@ use crate::directory::{Directory, Member};
 pub const ANONYMOUS: &str = "@anonymous";
 pub const SYSTEM: &str = "@system";
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Origin {
     pub interface: Interface,
     pub address: Option<String>,

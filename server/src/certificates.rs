@@ -55,6 +55,24 @@ impl StoredAuthority {
     }
 }
 
+/// What each scheduler shows to the leader and to ZooKeeper. Only a holder of the key file can make it.
+pub struct PeerIdentity {
+    /// In hex.
+    pub public_key: String,
+    pub certificate: Vec<u8>,
+    /// PKCS #8.
+    pub key: Vec<u8>,
+}
+
+impl PeerIdentity {
+    pub fn credentials(&self) -> Credentials {
+        Credentials {
+            chain: vec![self.certificate.clone().into()],
+            key: PrivatePkcs8KeyDer::from(self.key.clone()).into(),
+        }
+    }
+}
+
 struct HostKey<'a>(&'a [u8]);
 
 impl PublicKeyData for HostKey<'_> {
@@ -88,6 +106,16 @@ impl Authority {
             chain: vec![leaf, self.certificate.clone()],
             key: PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
         })
+    }
+
+    pub fn for_peers(&self, seed: &[u8]) -> Result<PeerIdentity, rcgen::Error> {
+        /// RFC 8410: what comes before the seed in an Ed25519 private key.
+        const PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+        let (key, mut parameters) = ([PREFIX, seed].concat(), parameters("Drover scheduler"));
+        parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        let pair = KeyPair::try_from(&key[..])?;
+        let certificate = parameters.signed_by(&pair, &self.issuer)?.der().to_vec();
+        Ok(PeerIdentity { public_key: hex::encode(pair.public_key_raw()), certificate, key })
     }
 
     /// Good for a client only, so a stolen host key cannot pass for a scheduler.

@@ -12,6 +12,7 @@ use drover_store::documents::DefinitionRecord;
 use drover_store::jobs::Params;
 use parking_lot::RwLock;
 
+#[derive(Default)]
 pub struct Definitions {
     /// By name, in lower case.
     pub latest: RwLock<BTreeMap<String, Arc<QueueDefinition>>>,
@@ -33,13 +34,12 @@ pub fn no_such_definition(name: &str) -> Error {
 }
 
 impl Definitions {
-    pub async fn load(store: &Store) -> drover_store::Result<Self> {
+    pub async fn load(&self, store: &Store) -> drover_store::Result<()> {
+        let _alone = self.changing.lock().await;
         let records = store.read().await?.documents::<DefinitionRecord>().await?;
         let kept = records.into_iter().filter(|record| !record.is_removed);
-        Ok(Self {
-            latest: RwLock::new(kept.map(|record| (record.key, record.latest.into())).collect()),
-            changing: Default::default(),
-        })
+        *self.latest.write() = kept.map(|record| (record.key, record.latest.into())).collect();
+        Ok(())
     }
 
     pub fn get(&self, name: &str) -> Result<Arc<QueueDefinition>> {

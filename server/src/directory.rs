@@ -145,6 +145,10 @@ impl SharedDirectory {
         self.current.read().clone()
     }
 
+    pub async fn catch_up(&self, store: &Store, version: i64) -> Result<()> {
+        if self.current.read().version < version { self.refresh(store).await } else { Ok(()) }
+    }
+
     /// Picks up a change that another process made.
     pub async fn refresh(&self, store: &Store) -> Result<()> {
         let _alone = self.changing.lock().await;
@@ -170,14 +174,17 @@ impl Parts {
 }
 
 impl Change<'_> {
-    /// Takes effect at once.
+    /// Takes effect at once, on every scheduler.
     pub async fn commit(mut self, app: &Parts, entry: Entry) -> Result<()> {
         let after = Directory::load(&mut self.transaction).await?;
         if self.before.has_admin() && !after.has_admin() {
             return Err(Error::conflict("this would leave nobody who can manage access"));
         }
         app.commit(self.transaction, entry).await?;
+        let version = after.version;
         *app.directory.current.write() = after.into();
+        drop(self._alone);
+        app.cluster.announce(version).await;
         Ok(())
     }
 }

@@ -11,16 +11,17 @@ use crate::app::App;
 use crate::caller::Caller;
 use crate::{files, now, service};
 
-pub const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+pub const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 const DELIVERIES_KEPT_S: u32 = 7 * 24 * 3600;
 
 pub async fn tidy_for_ever(app: App) {
+    let began = now();
     loop {
         sleep(REFRESH_INTERVAL).await;
         let tidied = async {
             app.directory.refresh(&app.store).await?;
-            service::hosts::remove_departed(&app).await
+            service::hosts::remove_departed(&app, began).await
         };
         // The engine already reports a database that is down.
         if let Err(error) = tidied.await {
@@ -60,7 +61,7 @@ async fn prune(app: &App) -> Result<Duration> {
     files::prune(app, cutoff, &ids_below(cutoff)).await?;
 
     let _alone = app.fleet.changing.lock().await;
-    let mut transaction = app.store.begin_as(app.leadership, None).await?;
+    let mut transaction = app.begin_leading().await?;
     transaction.prune_deliveries(&ids_below(ago(DELIVERIES_KEPT_S))).await?;
     for expired in transaction
         .documents::<JoinTokenRecord>()
@@ -79,7 +80,7 @@ async fn prune(app: &App) -> Result<Duration> {
 /// In small transactions, so that commands do not wait for it.
 async fn prune_jobs(app: &App, cutoff: Timestamp) -> Result<()> {
     loop {
-        let mut transaction = app.store.begin_as(app.leadership, None).await?;
+        let mut transaction = app.begin_leading().await?;
         let jobs = transaction.prune_jobs(cutoff, &ids_below(cutoff)).await?;
         let queues = transaction.prune_queues(cutoff, &ids_below(cutoff)).await?;
         let cron_runs = transaction.prune_cron_runs(cutoff).await?;

@@ -14,7 +14,7 @@ use ring::{digest, hmac};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::certificates::{Authority, StoredAuthority};
+use crate::certificates::{Authority, PeerIdentity, StoredAuthority};
 
 pub struct Keys {
     pub master: MasterKey,
@@ -23,6 +23,7 @@ pub struct Keys {
     pub document_secret: [u8; 32],
     pub audit_mac: hmac::Key,
     pub audit_signer: Ed25519KeyPair,
+    pub peer: PeerIdentity,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,12 +79,15 @@ impl Keys {
                 secrets
             }
         };
+        let (authority, audit_mac) =
+            (Authority::new(secrets.authority)?, hmac::Key::new(hmac::HMAC_SHA256, &secrets.audit_mac));
         Ok(Self {
             master,
-            authority: Authority::new(secrets.authority)?,
+            peer: authority.for_peers(hmac::sign(&audit_mac, b"peer key").as_ref())?,
+            authority,
             session_secret: secrets.session,
             document_secret: secrets.documents,
-            audit_mac: hmac::Key::new(hmac::HMAC_SHA256, &secrets.audit_mac),
+            audit_mac,
             audit_signer: Ed25519KeyPair::from_seed_unchecked(&secrets.audit_signer)
                 .map_err(|error| anyhow!("{error}"))?,
         })

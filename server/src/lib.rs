@@ -6,6 +6,7 @@ mod app;
 mod audit;
 mod caller;
 mod certificates;
+mod cluster;
 mod crons;
 mod definitions;
 mod directory;
@@ -22,13 +23,16 @@ mod plan;
 mod service;
 mod startup;
 mod stock;
+mod storage;
 mod webhooks;
 mod workshop;
 
 pub use api::{Asset, graphql_schema, openapi};
 pub use audit::verify_export;
+pub use drover_link::tls::install_provider as install_tls_provider;
 pub use options::{Options, Storage};
-pub use startup::{Scheduler, install_tls_provider, recover};
+pub use startup::{Scheduler, recover};
+pub use storage::migrate;
 
 fn now() -> drover_model::Timestamp {
     drover_model::Timestamp(drover_startup::wall_ms())
@@ -37,4 +41,9 @@ fn now() -> drover_model::Timestamp {
 /// Ids rise with time, so they also order lists.
 fn new_id() -> String {
     uuid::Uuid::now_v7().to_string()
+}
+
+async fn never_fails(task: impl Future) -> anyhow::Result<()> {
+    task.await;
+    Ok(())
 }

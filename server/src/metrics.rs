@@ -12,6 +12,8 @@ use crate::events::Notice;
 pub struct Metrics {
     registry: Registry,
     pub ready: IntGauge,
+    pub leader: IntGauge,
+    pub agents: IntGauge,
     pub hosts: IntGaugeVec,
     pub open_jobs: IntGauge,
     pub jobs_ended: IntCounterVec,
@@ -38,6 +40,8 @@ impl Default for Metrics {
         let requests = seconds("drover_request_seconds", "Time to answer an API call, any wait included");
         Self {
             ready: gauge("drover_ready", "Whether the scheduler can take work"),
+            leader: gauge("drover_leader", "Whether the scheduler leads"),
+            agents: gauge("drover_agents", "Agents that have their link to this scheduler"),
             hosts: add(&registry, IntGaugeVec::new(Opts::new("drover_hosts", "Enrolled hosts"), &["state"])),
             open_jobs: gauge("drover_open_jobs", "Jobs that have not ended"),
             jobs_ended: counter("drover_jobs_ended_total", "Jobs that have ended", "state"),

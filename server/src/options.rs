@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::Args;
 use drover_startup::{Common, files};
 use drover_store::Location;
@@ -31,8 +31,12 @@ impl Storage {
         self.key_file.clone().unwrap_or_else(|| self.folder().join("master.key"))
     }
 
+    pub(crate) fn sqlite_file(&self) -> PathBuf {
+        self.folder().join("drover.db")
+    }
+
     pub(crate) fn location(&self) -> anyhow::Result<Location> {
-        let Some(url) = &self.database else { return Ok(Location::Sqlite(self.folder().join("drover.db"))) };
+        let Some(url) = &self.database else { return Ok(Location::Sqlite(self.sqlite_file())) };
         ensure!(
             url.starts_with("postgres://") || url.starts_with("postgresql://"),
             "--database takes a postgres:// URL"
@@ -70,9 +74,58 @@ pub struct Options {
     #[arg(long, env = "DROVER_CERTIFICATE_LIFETIME", value_name = "DURATION", default_value = "90d")]
     pub certificate_lifetime: humantime::Duration,
     #[command(flatten)]
+    pub cluster: ClusterOptions,
+    #[command(flatten)]
     pub oidc: Oidc,
     #[command(flatten)]
     pub common: Common,
+}
+
+#[derive(Args, Clone)]
+pub struct ClusterOptions {
+    /// Join the cluster of schedulers that share this ZooKeeper, --database and key file. A /CHROOT may follow
+    #[arg(long, env = "DROVER_ZOOKEEPER", value_name = "HOST:PORT,…")]
+    pub zookeeper: Vec<String>,
+    /// Speak TLS to ZooKeeper, and trust the PEM certificates in this file
+    #[arg(long, env = "DROVER_ZOOKEEPER_CA", value_name = "FILE")]
+    pub zookeeper_ca: Option<PathBuf>,
+    /// The address at which other schedulers reach this one's Thrift port [default: --advertise]
+    #[arg(long, env = "DROVER_PEER_ADDRESS", value_name = "HOST:PORT")]
+    pub peer_address: Option<String>,
+    /// How long the leader may be silent before another takes over
+    #[arg(long, env = "DROVER_LEADER_TIMEOUT", value_name = "DURATION", default_value = "3s")]
+    pub leader_timeout: humantime::Duration,
+}
+
+impl ClusterOptions {
+    /// `None` if the scheduler is standalone.
+    pub(crate) fn servers(&self) -> Option<String> {
+        Some(self.zookeeper.join(",").split(',').map(str::trim).collect::<Vec<_>>().join(","))
+            .filter(|servers| !servers.is_empty())
+    }
+}
+
+impl Options {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        let (cluster, is_clustered) = (&self.cluster, self.cluster.servers().is_some());
+        ensure!(self.certificate_lifetime.as_secs() >= 1, "--certificate-lifetime must be a second or more");
+        ensure!(
+            (2..=60).contains(&cluster.leader_timeout.as_secs()),
+            "--leader-timeout must be from 2s to 60s"
+        );
+        ensure!(
+            !is_clustered || self.storage.database.is_some(),
+            "--zookeeper needs --database, since the schedulers of a cluster share PostgreSQL"
+        );
+        ensure!(is_clustered || cluster.zookeeper_ca.is_none(), "--zookeeper-ca needs --zookeeper");
+        self.oidc
+            .oidc_issuer
+            .as_deref()
+            .map(crate::outbound::checked_url)
+            .transpose()
+            .context("in --oidc-issuer")
+            .map(drop)
+    }
 }
 
 #[derive(Args, Clone)]

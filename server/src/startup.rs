@@ -3,36 +3,32 @@
 use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use drover_link::tls::{self, Credentials};
 use drover_startup::files;
-use drover_store::{Location, Store};
+use drover_store::Location;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::timeout;
 
 use crate::api::{self, Asset};
 use crate::app::{App, Parts};
-use crate::audit::AuditLog;
-use crate::definitions::Definitions;
-use crate::engine::Engine;
-use crate::fleet::{self, Fleet};
+use crate::cluster::{self, Cluster};
 use crate::keys::Keys;
 use crate::options::{Options, Storage};
 use crate::service::console;
 use crate::workshop::Workshop;
-use crate::{certificates, housekeeping, outbound, webhooks};
+use crate::{certificates, fleet, housekeeping, never_fails, storage};
 
-/// For the libraries that take rustls's process-wide provider.
-pub fn install_tls_provider() {
-    let _ = Arc::unwrap_or_clone(tls::provider()).install_default();
-}
+const LEAVING_TIME: Duration = Duration::from_secs(5);
 
 pub struct Scheduler {
     app: App,
     tasks: JoinSet<anyhow::Result<()>>,
+    membership: JoinHandle<anyhow::Result<()>>,
     /// On the first start: a link that signs the admin in, once.
     pub sign_in_link: Option<String>,
     _lock: File,
@@ -53,23 +49,6 @@ fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     listen().with_context(|| format!("cannot listen on {address}"))
 }
 
-async fn open(storage: &Storage) -> anyhow::Result<(Store, Keys)> {
-    let location = storage.location()?;
-    if let Location::Sqlite(path) = &location {
-        // SQLite would make it readable by all, and gives its log the same mode.
-        use std::os::unix::fs::OpenOptionsExt;
-        File::options()
-            .create(true)
-            .append(true)
-            .mode(0o600)
-            .open(path)
-            .with_context(|| format!("cannot open {}", path.display()))?;
-    }
-    let store = Store::open(&location).await.context("cannot open the database")?;
-    let keys = Keys::load_or_create(&store, &storage.key_file()).await?;
-    Ok((store.keyed(&keys.document_secret), keys))
-}
-
 /// All that holds a key or a record, wherever the options have put it.
 fn private_files(options: &Options) -> anyhow::Result<impl Iterator<Item = PathBuf> + use<>> {
     let mut paths = vec![options.storage.folder(), options.storage.key_file()];
@@ -81,6 +60,13 @@ fn private_files(options: &Options) -> anyhow::Result<impl Iterator<Item = PathB
         .into_iter()
         .chain(std::env::home_dir().map(|home| home.join(".pgpass")));
     Ok(paths.into_iter().chain(options.tls_key.clone()).chain(options.common.config.clone()).chain(passwords))
+}
+
+fn dialable(flag: &str, address: &str) -> anyhow::Result<url::Url> {
+    let url = url::Url::parse(&format!("thrift://{address}"))
+        .ok()
+        .filter(|url| url.port().is_some() && url.path().is_empty() && !address.contains(','));
+    url.with_context(|| format!("{flag} takes HOST:PORT, not `{address}`"))
 }
 
 /// The addresses by which others reach this scheduler.
@@ -111,10 +97,7 @@ impl Addresses {
             Some(url) => url.clone(),
             None => format!("{}://{}", if is_https { "https" } else { "http" }, reachable(http)).parse()?,
         };
-        let dialled = url::Url::parse(&format!("thrift://{advertised}"))
-            .ok()
-            .filter(|url| url.port().is_some() && url.path().is_empty());
-        let dialled = dialled.with_context(|| format!("--advertise takes HOST:PORT, not `{advertised}`"))?;
+        let dialled = dialable("--advertise", &advertised)?;
         let hosts = [dialled.host_str(), url.host_str()]
             .into_iter()
             .flatten()
@@ -146,23 +129,14 @@ impl Scheduler {
     /// Returns once it takes requests. `dashboard` is the files of the dashboard, or none.
     pub async fn start(options: Options, dashboard: &'static [Asset]) -> anyhow::Result<Self> {
         drover_startup::raise_open_files_limit()?;
-        options
-            .oidc
-            .oidc_issuer
-            .as_deref()
-            .map(outbound::checked_url)
-            .transpose()
-            .context("in --oidc-issuer")?;
-        ensure!(
-            options.certificate_lifetime.as_secs() >= 1,
-            "--certificate-lifetime must be a second or more"
-        );
+        options.check()?;
         let folder = files::make_folder(&options.storage.folder())?;
-        let lock = files::try_lock(&folder.join("server.lock"))?
-            .with_context(|| format!("another scheduler is running on {}", folder.display()))?;
+        let lock = storage::lock(&folder)?;
         let (http, thrift) = (bind(options.listen)?, bind(options.thrift_listen)?);
         let addresses = Addresses::new(&options, http.local_addr()?, thrift.local_addr()?)?;
-        let (store, keys) = open(&options.storage).await?;
+        let (store, keys) = storage::open(&options.storage).await?;
+        let zookeeper = cluster::access(&options.cluster, &keys)?;
+        let presence = storage::claim(&store, zookeeper.is_some()).await?;
         let https = https_credentials(&options, &keys, &addresses)?;
         let acceptor =
             tls::acceptor(&keys.authority.certificate, keys.authority.for_scheduler(&addresses.hosts)?)?;
@@ -171,31 +145,28 @@ impl Scheduler {
             files::write_private(&folder.join("ca.pem"), &ca).context("cannot write ca.pem")?;
         }
 
-        let leadership = store.take_leadership().await?;
+        let peer_address = options.cluster.peer_address.clone().unwrap_or(addresses.advertised.clone());
+        dialable("--peer-address", &peer_address)?;
         let scheduler = drover_model::system::Scheduler {
             id: crate::new_id(),
-            leader: true,
-            ready: true,
             url: addresses.url,
+            address: addresses.advertised,
             version: env!("CARGO_PKG_VERSION").into(),
-            runtimes: Vec::new(),
-            epoch: leadership.epoch,
             started_at: crate::now(),
+            ..Default::default()
         };
-        let (engine, inbox) = Engine::new();
         let app = App::new(Parts {
             workshop: Workshop::new(private_files(&options)?),
+            cluster: Cluster::new(zookeeper, peer_address, *options.cluster.leader_timeout),
             options,
             scheduler,
-            advertised: addresses.advertised,
-            fleet: Fleet::load(&store).await?,
-            crons: Default::default(),
-            definitions: Definitions::load(&store).await?,
-            audit: AuditLog::load(&store).await?,
             store,
-            leadership,
             keys,
-            engine,
+            fleet: Default::default(),
+            crons: Default::default(),
+            definitions: Default::default(),
+            audit: Default::default(),
+            engine: Default::default(),
             directory: Default::default(),
             events: Default::default(),
             guards: Default::default(),
@@ -207,7 +178,14 @@ impl Scheduler {
         app.directory.refresh(&app.store).await?;
 
         let mut tasks = JoinSet::new();
-        tasks.spawn(crate::engine::start(app.clone(), inbox).await?);
+        let mut membership = tokio::spawn(cluster::run(app.clone(), presence));
+        // In a cluster, calls wait for a leader, and `/readyz` says when there is one.
+        if app.cluster.is_standalone() {
+            tokio::select! {
+                way = app.cluster.way(Duration::MAX) => drop(way?),
+                ended = &mut membership => ended??,
+            }
+        }
         tasks.spawn(fleet::accept_for_ever(
             app.clone(),
             tokio::net::TcpListener::from_std(thrift)?,
@@ -215,14 +193,11 @@ impl Scheduler {
         ));
         tasks.spawn(api::serve(app.clone(), http, https, dashboard)?);
         tasks.spawn(never_fails(crate::audit::chain_for_ever(app.clone())));
-        tasks.spawn(never_fails(webhooks::deliver_for_ever(app.clone())));
-        tasks.spawn(never_fails(housekeeping::tidy_for_ever(app.clone())));
-        tasks.spawn(never_fails(housekeeping::prune_for_ever(app.clone())));
-        tracing::info!("ready at {}; agents dial {}", app.scheduler.url, app.advertised);
+        tracing::info!("ready at {}; agents dial {}", app.scheduler.url, app.scheduler.address);
         if dashboard.is_empty() {
             tracing::warn!("{}", api::NO_DASHBOARD);
         }
-        Ok(Self { app, tasks, sign_in_link, _lock: lock })
+        Ok(Self { app, tasks, membership, sign_in_link, _lock: lock })
     }
 
     pub fn url(&self) -> &str {
@@ -231,7 +206,7 @@ impl Scheduler {
 
     /// The address that agents dial.
     pub fn advertised(&self) -> &str {
-        &self.app.advertised
+        &self.app.scheduler.address
     }
 
     /// Another link that signs the admin in, once.
@@ -239,20 +214,20 @@ impl Scheduler {
         Ok(console::sign_in_link(&self.app).await?)
     }
 
-    /// Runs until `stop` ends or a part fails. Commands go on without it, so there is nothing to wind down.
+    /// Runs until `stop` ends or a part fails. Commands go on without it, so it has only the lead to hand over.
     pub async fn run_until(mut self, stop: impl Future) -> anyhow::Result<()> {
         let outcome = tokio::select! {
             _ = stop => Ok(()),
             Some(ended) = self.tasks.join_next() => ended?,
+            ended = &mut self.membership => return ended?,
         };
-        self.app.audit.try_catch_up(&self.app).await;
+        let _ = timeout(LEAVING_TIME, self.app.audit.try_catch_up(&self.app)).await;
+        self.app.cluster.is_stopping.send_replace(true);
+        if let Ok(Ok(Err(error))) = timeout(LEAVING_TIME, self.membership).await {
+            tracing::warn!("cannot tell the other schedulers that this one has stopped: {error:#}");
+        }
         outcome
     }
-}
-
-async fn never_fails(task: impl Future) -> anyhow::Result<()> {
-    task.await;
-    Ok(())
 }
 
 /// Makes `user` an admin again and returns a token for them, whether or not a scheduler is running.
@@ -262,9 +237,9 @@ pub async fn recover(storage: &Storage, user: &str) -> anyhow::Result<String> {
         "{} does not exist; give the scheduler's --data",
         storage.key_file().display()
     );
-    let (store, keys) = open(storage).await?;
+    let (store, keys) = storage::open(storage).await?;
     let token = console::recover(&store, &keys, user).await?;
     // So that a running scheduler knows the token by the time that it is printed.
-    tokio::time::sleep(housekeeping::REFRESH_INTERVAL.mul_f32(1.5)).await;
+    tokio::time::sleep(housekeeping::REFRESH_INTERVAL.mul_f32(2.5)).await;
     Ok(token)
 }

@@ -33,7 +33,7 @@ pub struct Stock {
     pub secrets: BTreeMap<String, (SecretRecord, Target)>,
     /// By scope. None is ever removed, so the sum of their versions only rises.
     pub configs: BTreeMap<String, HostConfig>,
-    config_version: i64,
+    pub config_version: i64,
 }
 
 impl LiveModule {

@@ -83,7 +83,7 @@ async fn deliver_due(app: &App, WebhookRecord { webhook, sealed }: &WebhookRecor
                 .with_label_values(&[if delivery.last_error.is_none() { "ok" } else { "error" }])
                 .inc();
         }
-        let mut transaction = app.store.begin_as(app.leadership, None).await?;
+        let mut transaction = app.begin_leading().await?;
         transaction.put_deliveries(rows).await?;
         transaction.commit().await?;
     }

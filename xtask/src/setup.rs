@@ -69,7 +69,7 @@ pub fn wasm_cargo() -> Outcome<Command> {
 }
 
 /// Returns the folder that holds `initdb` and `postgres`.
-pub fn postgres() -> Outcome<PathBuf> {
+fn postgres() -> Outcome<PathBuf> {
     let locate = || {
         let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
         let newest =
@@ -80,6 +80,23 @@ pub fn postgres() -> Outcome<PathBuf> {
         install_package("postgresql")?;
     }
     locate().ok_or_else(|| "PostgreSQL's `initdb` is not on PATH".into())
+}
+
+/// Returns its class path. The package starts no server.
+fn zookeeper() -> Outcome<PathBuf> {
+    const JAR: &str = "/usr/share/java/zookeeper.jar";
+    let given = std::env::var_os("ZOOKEEPER_CLASSPATH");
+    if given.is_none() && !Path::new(JAR).exists() {
+        install_package("zookeeper")?;
+    }
+    program("java", "default-jre-headless")?;
+    // TLS needs the second, which Debian's manifest leaves out.
+    Ok(given.map_or(format!("{JAR}:/usr/share/java/netty-codec.jar").into(), PathBuf::from))
+}
+
+/// What tells the harness in `e2e/` where both servers are.
+pub fn servers() -> Outcome<[(&'static str, PathBuf); 2]> {
+    Ok([("POSTGRES_BIN", postgres()?), ("ZOOKEEPER_CLASSPATH", zookeeper()?)])
 }
 
 /// Returns the library with which tests give a process a wall clock of its own.

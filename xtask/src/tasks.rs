@@ -4,16 +4,25 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use crate::shell::{command, root, run, target};
-use crate::{Outcome, setup};
+use crate::{Outcome, sabotage, setup};
 
 pub fn demo(arguments: &[String]) -> Outcome {
     setup::wasm_target()?;
     run(&mut command("cargo", &["build", "--locked"]))?;
+    if arguments.contains(&"--cluster".into()) {
+        if arguments.len() > 1 {
+            return Err("`demo --cluster` takes no other argument".into());
+        }
+        return Err(command(target().join("debug/drover-cluster-demo"), &[])
+            .envs(setup::servers()?)
+            .exec()
+            .into());
+    }
     Err(command(target().join("debug/drover"), &["demo"]).args(arguments).exec().into())
 }
 
 pub fn test() -> Outcome {
-    let postgres = setup::postgres()?;
+    let servers = setup::servers()?;
     let browser = setup::browser()?;
     setup::node_packages()?;
     setup::program("shellcheck", "shellcheck")?;
@@ -24,9 +33,10 @@ pub fn test() -> Outcome {
     lint(&python)?;
     run(&mut command("cargo", &["build", "--locked"]))?;
     // Most tests wait on other processes, so more of them than cores can run at once.
-    let tools = [("POSTGRES_BIN", postgres), ("LIBFAKETIME", faketime), ("PYTHON", python.join("python"))];
+    let tools = [("LIBFAKETIME", faketime), ("PYTHON", python.join("python"))];
     run(command("cargo", &["test", "--locked", "--", "--test-threads=6"])
         .envs(tools)
+        .envs(servers)
         .envs(setup::module_tools(None)?))?;
     let binaries = target().join("debug");
     run(command(python.join("python"), &["e2e/fuzz/run.py"]).env("DROVER_BIN", &binaries))?;
@@ -61,5 +71,35 @@ pub fn bench(arguments: &[String]) -> Outcome {
         setup::sshd()?;
     }
     run(&mut command("cargo", &["build", "--locked", "--release"]))?;
-    run(command(target().join("release/drover-bench"), &[]).args(arguments).envs(setup::module_tools(None)?))
+    run(command(target().join("release/drover-bench"), &[])
+        .args(arguments)
+        .envs(setup::module_tools(None)?)
+        .envs(setup::servers()?))
+}
+
+/// What takes too long for every change.
+pub fn release_check(parts: &[String]) -> Outcome {
+    type Part = (&'static str, fn() -> Outcome);
+    const PARTS: [Part; 2] = [("faults", long_fault_run), ("sabotage", sabotage::check)];
+    if let Some(unknown) = parts.iter().find(|part| PARTS.iter().all(|(name, _)| name != part)) {
+        return Err(format!(
+            "there is no check `{unknown}`; there are {}",
+            PARTS.map(|(name, _)| name).join(", ")
+        )
+        .into());
+    }
+    setup::wasm_target()?;
+    PARTS
+        .iter()
+        .filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name))
+        .try_for_each(|(_, check)| check())
+}
+
+fn long_fault_run() -> Outcome {
+    run(&mut command("cargo", &["build", "--locked"]))?;
+    let mut test = command(
+        "cargo",
+        &["test", "--locked", "--test", "fleet", "promises_hold_under_random_faults", "--", "--nocapture"],
+    );
+    run(test.env("FAULT_SECONDS", "1800").envs(setup::servers()?))
 }

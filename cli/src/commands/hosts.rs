@@ -31,11 +31,15 @@ fn warnings(host: &Host) -> String {
         .clock_skew_ms
         .filter(|ms| ms.unsigned_abs() >= NOTABLE_SKEW_MS as u64)
         .map(|ms| format!("its clock is off by {:+} s", ms / 1000));
-    conflict.into_iter().chain(skew).collect::<Vec<_>>().join("; ")
+    let mismatch = host
+        .is_mismatched()
+        .then(|| format!("ZooKeeper has it as {}", if host.online { "offline" } else { "online" }));
+    conflict.into_iter().chain(skew).chain(mismatch).collect::<Vec<_>>().join("; ")
 }
 
-pub fn list(client: &Client, target: Option<String>) -> Outcome {
-    let hosts = client.all(|cursor, limit| ListHosts { target: target.clone(), cursor, limit })?;
+pub fn list(client: &Client, target: Option<String>, mismatched: Option<bool>) -> Outcome {
+    let hosts =
+        client.all(|cursor, limit| ListHosts { target: target.clone(), mismatched, cursor, limit })?;
     client.show_table(&hosts, ["name", "state", "address", "os", "version", "labels", ""], |host| {
         let fact = |name: &str| {
             host.facts.get(name).and_then(|value| value.split(' ').next()).unwrap_or_default().to_owned()
@@ -112,6 +116,7 @@ fn describe(host: &Host) -> String {
         ("name", host.name.clone()),
         ("id", host.id.clone()),
         ("state", state(host)),
+        ("scheduler", print::joined(&host.scheduler_id)),
         ("warning", warnings(host)),
         ("labels", print::pairs(&host.labels)),
         ("agent version", print::joined(&host.version)),

@@ -2,8 +2,9 @@
 
 use clap::Subcommand;
 use drover_model::system::{
-    CreateWebhook, EventKind, GetSettings, ListDeliveries, ListSchedulers, ListWebhooks, NewWebhook,
-    RemoveWebhook, Settings, SettingsChange, UpdateSettings, WatchEvents, WebhookEvent,
+    Cluster, CreateWebhook, EventKind, GetCluster, GetSettings, ListDeliveries, ListSchedulers, ListWebhooks,
+    NewWebhook, RemoveWebhook, SchedulerChange, Settings, SettingsChange, UpdateScheduler, UpdateSettings,
+    WatchEvents, WebhookEvent,
 };
 
 use super::seconds;
@@ -14,6 +15,16 @@ use crate::{Outcome, print};
 pub enum Command {
     /// List the schedulers
     Schedulers,
+    /// Show the leader, and the health of the database and ZooKeeper. Exits with 1 if any is amiss
+    Cluster,
+    /// Move a scheduler's agents, and the lead, to the others
+    Drain {
+        /// Its id or advertised address
+        scheduler: String,
+        /// Take it back into use
+        #[arg(long)]
+        undo: bool,
+    },
     /// Print changes as they happen
     Events {
         #[arg(long = "job", value_name = "ID")]
@@ -59,6 +70,17 @@ pub enum WebhookCommand {
     Rm { id: String },
 }
 
+fn describe_cluster(cluster: &Cluster) -> String {
+    let parts = [&cluster.database].into_iter().chain(&cluster.zookeeper);
+    let health = parts.map(|part| (part.name.as_str(), part.problem.clone().unwrap_or("ok".into())));
+    let leader = ("leader", cluster.leader_id.clone().unwrap_or("none".into()));
+    let troubles = [
+        ("silent schedulers", print::joined(&cluster.silent)),
+        ("mismatched hosts", print::joined(cluster.mismatched_hosts)),
+    ];
+    print::fields([leader].into_iter().chain(health).chain(troubles))
+}
+
 fn describe_retention(settings: &Settings) -> String {
     let audit = Some(settings.audit_retention_s)
         .filter(|seconds| *seconds > 0)
@@ -73,19 +95,32 @@ impl Command {
                 let schedulers = client.all(|cursor, limit| ListSchedulers { cursor, limit })?;
                 client.show_table(
                     &schedulers,
-                    ["id", "leader", "ready", "version", "url", "runtimes"],
+                    ["id", "leader", "ready", "agents", "version", "address", "url", "runtimes", ""],
                     |scheduler| {
                         [
                             scheduler.id.clone(),
                             scheduler.leader.to_string(),
                             scheduler.ready.to_string(),
+                            scheduler.agents.to_string(),
                             scheduler.version.clone(),
+                            scheduler.address.clone(),
                             scheduler.url.clone(),
                             print::joined(&scheduler.runtimes),
+                            print::joined(&scheduler.problem),
                         ]
                     },
                 )
             }
+            Self::Cluster => {
+                let cluster = client.call(&GetCluster {})?;
+                let is_sound = cluster.leader_id.is_some()
+                    && cluster.zookeeper.iter().chain([&cluster.database]).all(|part| part.ok);
+                client.show(&cluster, describe_cluster).map(|_| is_sound)
+            }
+            Self::Drain { scheduler, undo } => client.call_and_show(
+                UpdateScheduler { id: scheduler, input: SchedulerChange { draining: !undo } },
+                |scheduler| format!("{} is {}", scheduler.address, if undo { "in use" } else { "draining" }),
+            ),
             Self::Events { job_id, queue_id, kind } => {
                 let listened = client.listen(&WatchEvents { job_id, queue_id, kind }, |event| {
                     let words = [

@@ -14,6 +14,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
+use crate::trunk::Carrier;
+
+/// The link closes when this many of its largest frames wait to be sent, or this many bytes if that is more.
+const MAX_UNSENT_FRAMES: usize = 32;
 const MAX_UNSENT_BYTES: usize = 256 << 20;
 const MAX_WAITING_CALLS: usize = 32;
 const LAST_WRITE_TIME: Duration = Duration::from_secs(1);
@@ -54,9 +58,15 @@ impl From<thrift::Error> for LinkError {
     }
 }
 
+enum Awaiter {
+    Caller(oneshot::Sender<Vec<u8>>),
+    /// The link that the call came from, and its sequence id there.
+    Origin(Link, i32),
+}
+
 struct State {
     unsent: Vec<u8>,
-    awaited: HashMap<i32, oneshot::Sender<Vec<u8>>>,
+    awaited: HashMap<i32, Awaiter>,
     sequence: i32,
     last_heard: Instant,
     max_frame_bytes: usize,
@@ -67,6 +77,8 @@ struct Shared {
     state: Mutex<State>,
     has_unsent: Notify,
     closing: Notify,
+    /// Set if it runs inside another link.
+    carrier: Option<Carrier>,
 }
 
 /// The sending half of a connection.
@@ -83,28 +95,48 @@ pub struct Calls {
 pub struct Call {
     name: String,
     sequence: i32,
+    is_one_way: bool,
     frame: Vec<u8>,
     link: Link,
 }
 
 impl Link {
     pub fn start(stream: impl AsyncRead + AsyncWrite + Send + 'static, options: Options) -> (Self, Calls) {
+        let (link, sender, calls) = Self::new(options.max_frame_bytes, None);
+        tokio::spawn(link.clone().drive(stream, options, sender));
+        (link, calls)
+    }
+
+    pub(crate) fn new(max_frame_bytes: usize, carrier: Option<Carrier>) -> (Self, mpsc::Sender<Call>, Calls) {
         let state = State {
             unsent: Vec::new(),
             awaited: HashMap::new(),
             sequence: 0,
             last_heard: Instant::now(),
-            max_frame_bytes: options.max_frame_bytes,
+            max_frame_bytes,
             closed: None,
         };
-        let link = Self(Arc::new(Shared {
-            state: Mutex::new(state),
-            has_unsent: Notify::new(),
-            closing: Notify::new(),
-        }));
-        let (calls, queue) = mpsc::channel(MAX_WAITING_CALLS);
-        tokio::spawn(link.clone().drive(stream, options, calls));
-        (link.clone(), Calls { queue, link })
+        let (has_unsent, closing) = (Notify::new(), Notify::new());
+        let link = Self(Arc::new(Shared { state: Mutex::new(state), has_unsent, closing, carrier }));
+        let (sender, queue) = mpsc::channel(MAX_WAITING_CALLS);
+        (link.clone(), sender, Calls { queue, link })
+    }
+
+    /// Returns the sequence id for a new call.
+    fn expect_reply(&self, awaiter: Awaiter) -> i32 {
+        let mut state = self.0.state.lock();
+        state.sequence = state.sequence.wrapping_add(1);
+        let sequence = state.sequence;
+        if state.closed.is_none() {
+            state.awaited.insert(sequence, awaiter);
+        }
+        sequence
+    }
+
+    /// Makes another link's call on this one, and sends the reply back, without reading either.
+    pub fn relay(&self, Call { name, sequence, is_one_way, frame, link }: Call) {
+        let own = if is_one_way { 0 } else { self.expect_reply(Awaiter::Origin(link, sequence)) };
+        self.send(message::resequenced(&frame, &name, own));
     }
 
     /// Queues the call at once, so calls arrive in the order in which they were made, awaited or not.
@@ -113,15 +145,7 @@ impl Link {
         argument: &M::Argument,
     ) -> impl Future<Output = Result<M::Reply, LinkError>> + use<M> {
         let (reply, replied) = oneshot::channel();
-        let sequence = {
-            let mut state = self.0.state.lock();
-            state.sequence = state.sequence.wrapping_add(1);
-            let sequence = state.sequence;
-            if state.closed.is_none() {
-                state.awaited.insert(sequence, reply);
-            }
-            sequence
-        };
+        let sequence = self.expect_reply(Awaiter::Caller(reply));
         self.send(message::with_value(M::NAME, TMessageType::Call, sequence, argument));
         let link = self.clone();
         async move {
@@ -137,7 +161,11 @@ impl Link {
     /// Stops reading at once. What is already queued gets a moment to leave.
     pub fn close(&self, reason: &str) {
         let mut state = self.0.state.lock();
-        state.closed.get_or_insert_with(|| reason.to_owned());
+        if state.closed.is_some() {
+            return;
+        }
+        state.closed = Some(reason.to_owned());
+        self.0.carrier.iter().for_each(|carrier| carrier.close(reason));
         state.awaited.clear();
         self.0.closing.notify_one();
         self.0.has_unsent.notify_one();
@@ -159,6 +187,19 @@ impl Link {
         self.0.state.lock().last_heard.elapsed()
     }
 
+    /// Whether it runs inside another link.
+    pub fn is_carried(&self) -> bool {
+        self.0.carrier.is_some()
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.0.state.lock().unsent.len()
+    }
+
+    pub(crate) fn hear(&self) {
+        self.0.state.lock().last_heard = Instant::now();
+    }
+
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -168,9 +209,12 @@ impl Link {
         if state.closed.is_some() {
             return;
         }
+        if let Some(carrier) = &self.0.carrier {
+            return carrier.carry(frame);
+        }
         if state.unsent.is_empty() {
             state.unsent = frame;
-        } else if state.unsent.len() < MAX_UNSENT_BYTES {
+        } else if state.unsent.len() < MAX_UNSENT_BYTES.max(MAX_UNSENT_FRAMES * state.max_frame_bytes) {
             state.unsent.extend(frame);
         } else {
             drop(state);
@@ -241,17 +285,27 @@ impl Link {
             }
             let mut frame = vec![0; length];
             self.fill(&mut reader, &mut frame, options).await?;
-            let header = message::header(&frame).map_err(|error| io::Error::other(LinkError::from(error)))?;
-            if matches!(header.message_type, TMessageType::Reply | TMessageType::Exception) {
-                if let Some(caller) = self.0.state.lock().awaited.remove(&header.sequence_number) {
-                    let _ = caller.send(frame);
-                }
-            } else if header.name != KEEPALIVE {
-                let call =
-                    Call { name: header.name, sequence: header.sequence_number, frame, link: self.clone() };
-                calls.send(call).await.map_err(|_| io::Error::other("nobody takes calls"))?;
-            }
+            self.take(frame, &calls).await?;
         }
+    }
+
+    /// Hands a frame that has come to whoever waits for it.
+    pub(crate) async fn take(&self, frame: Vec<u8>, calls: &mpsc::Sender<Call>) -> io::Result<()> {
+        let header = message::header(&frame).map_err(|error| io::Error::other(LinkError::from(error)))?;
+        let (name, sequence) = (header.name, header.sequence_number);
+        if matches!(header.message_type, TMessageType::Reply | TMessageType::Exception) {
+            let awaiter = self.0.state.lock().awaited.remove(&sequence);
+            match awaiter {
+                Some(Awaiter::Caller(caller)) => _ = caller.send(frame),
+                Some(Awaiter::Origin(link, theirs)) => link.send(message::resequenced(&frame, &name, theirs)),
+                None => {}
+            }
+        } else if name != KEEPALIVE {
+            let is_one_way = header.message_type == TMessageType::OneWay;
+            let call = Call { name, sequence, is_one_way, frame, link: self.clone() };
+            calls.send(call).await.map_err(|_| io::Error::other("nobody takes calls"))?;
+        }
+        Ok(())
     }
 
     /// Times each read rather than the frame, so a large frame on a slow line is not silence.
@@ -267,7 +321,7 @@ impl Link {
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
                 count => buffer = &mut buffer[count..],
             }
-            self.0.state.lock().last_heard = Instant::now();
+            self.hear();
         }
         Ok(())
     }
@@ -297,6 +351,10 @@ impl Call {
     /// The method's name, without the service that a multiplexing client puts before it.
     pub fn method(&self) -> &str {
         self.name.rsplit(':').next().unwrap_or_default()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.frame.len()
     }
 
     /// Takes the argument out of the call. If it is malformed, the peer is told so.

@@ -11,6 +11,7 @@ const PREFIX: &str = "drj_";
 
 #[derive(Clone, PartialEq)]
 pub struct JoinToken {
+    /// One, or several with commas between them.
     pub address: String,
     pub ca: Fingerprint,
     pub secret: String,

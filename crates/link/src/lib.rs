@@ -4,6 +4,8 @@
 mod connection;
 mod join_token;
 pub mod tls;
+mod trunk;
 
 pub use connection::{Call, Calls, Link, LinkError, Options};
 pub use join_token::JoinToken;
+pub use trunk::{Arrival, Arrivals, Trunk};

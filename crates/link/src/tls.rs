@@ -40,6 +40,11 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// For the libraries that take rustls's process-wide provider.
+pub fn install_provider() {
+    let _ = Arc::unwrap_or_clone(provider()).install_default();
+}
+
 fn roots(ca: &CertificateDer) -> Result<RootCertStore, Error> {
     let mut roots = RootCertStore::empty();
     roots.add(ca.clone())?;

@@ -11,6 +11,10 @@ outputs! {
         pub id: String,
         pub name: String,
         pub online: bool,
+        /// Whether its agent is registered in ZooKeeper. Null with no ZooKeeper, or while that is down.
+        pub registered: Option<bool>,
+        /// The scheduler that has its link.
+        pub scheduler_id: Option<String>,
         pub revoked: bool,
         /// Set by admins. They may decide access.
         pub labels: BTreeMap<String, String>,
@@ -49,6 +53,12 @@ outputs! {
     }
 }
 
+impl Host {
+    pub fn is_mismatched(&self) -> bool {
+        self.registered == Some(!self.online)
+    }
+}
+
 inputs! {
     pub struct HostChange {
         /// Labels to set. A null value removes the label, and those not named stay.
@@ -73,6 +83,8 @@ operations! {
     /// Lists the hosts that you can see, by name.
     ListHosts "hosts" Get "/hosts" "host.list" {
         pub target: Option<String>,
+        /// Only those for which `online` and `registered` disagree, or only the others.
+        pub mismatched: Option<bool>,
         pub cursor: Option<String>,
         pub limit: Option<u32>,
     } -> Page<Host>;

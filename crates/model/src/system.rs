@@ -50,6 +50,35 @@ outputs! {
         /// Rises each time that a scheduler becomes the leader.
         pub epoch: i64,
         pub started_at: Timestamp,
+        /// What agents dial.
+        pub address: String,
+        /// How many agents have their link to it.
+        pub agents: u32,
+        /// It takes no agents, and leads only if no other can.
+        pub draining: bool,
+        /// Whether ZooKeeper lists it. Null if that is not known.
+        pub registered: Option<bool>,
+        /// Why it is not ready.
+        pub problem: Option<String>,
+    }
+
+    /// The cluster as the scheduler that answers sees it. Standalone is a cluster of one, with no ZooKeeper.
+    pub struct Cluster {
+        /// The one that answers.
+        pub scheduler_id: String,
+        pub leader_id: Option<String>,
+        pub database: Dependency,
+        pub zookeeper: Option<Dependency>,
+        /// The addresses of the schedulers that have fallen silent within the last hour, without stopping.
+        pub silent: Vec<String>,
+        /// How many hosts are online and not registered in ZooKeeper, or the reverse. Null if that is not known.
+        pub mismatched_hosts: Option<u32>,
+    }
+
+    pub struct Dependency {
+        pub name: String,
+        pub ok: bool,
+        pub problem: Option<String>,
     }
 
     /// Something has changed.
@@ -94,6 +123,11 @@ outputs! {
 }
 
 inputs! {
+    pub struct SchedulerChange {
+        /// True moves its agents, and the lead, to the others. False takes it back into use.
+        pub draining: bool,
+    }
+
     pub struct SettingsChange {
         pub job_retention_s: Option<u32>,
         pub audit_retention_s: Option<u32>,
@@ -107,11 +141,20 @@ inputs! {
 }
 
 operations! {
-    /// Lists the schedulers.
+    /// Lists the schedulers that are alive.
     ListSchedulers "schedulers" Get "/schedulers" "scheduler.list" {
         pub cursor: Option<String>,
         pub limit: Option<u32>,
     } -> Page<Scheduler>;
+
+    /// Drains a scheduler of a cluster, or takes it back into use.
+    UpdateScheduler "updateScheduler" Patch "/schedulers/{id}" "scheduler.update" {
+        pub id: String,
+        pub input: SchedulerChange,
+    } -> Scheduler;
+
+    /// Shows the leader, and the health of the database and ZooKeeper.
+    GetCluster "cluster" Get "/cluster" "cluster.read" {} -> Cluster;
 
     /// Streams changes to the hosts, jobs, output and queues that you can see.
     WatchEvents "events" Get "/events" "event.watch" {

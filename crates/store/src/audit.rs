@@ -28,6 +28,7 @@ pub struct ChainedEntry {
 }
 
 /// What finds an entry. Terms are lower-case letters and digits.
+#[derive(Default)]
 pub struct Indexing {
     pub at: Timestamp,
     pub terms: Vec<String>,

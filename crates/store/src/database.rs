@@ -8,25 +8,31 @@ use std::time::Duration;
 use ring::hmac;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::pool::{PoolConnection, PoolOptions};
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, PgPool, Postgres, SqlSafeStr, Sqlite, SqlitePool};
 
 use crate::sql::Query;
 use crate::{Result, StoreError};
 
+macro_rules! migration {
+    ($number:literal, $name:literal) => {
+        (
+            $name,
+            [
+                include_str!(concat!("../../../migrations/sqlite/", $number, "_", $name, ".sql")),
+                include_str!(concat!("../../../migrations/postgres/", $number, "_", $name, ".sql")),
+            ],
+        )
+    };
+}
+
 const ACQUIRE_TIME: Duration = Duration::from_secs(10);
 /// Inserts of each number of rows are different statements.
 const CACHED_STATEMENTS: usize = 256;
 
 /// Each has a name and its text for SQLite and for PostgreSQL. Never edit one that was released.
-const MIGRATIONS: [(&str, [&str; 2]); 1] = [(
-    "initial",
-    [
-        include_str!("../../../migrations/sqlite/0001_initial.sql"),
-        include_str!("../../../migrations/postgres/0001_initial.sql"),
-    ],
-)];
+const MIGRATIONS: [(&str, [&str; 2]); 2] = [migration!("0001", "initial"), migration!("0002", "cluster")];
 
 #[derive(Clone)]
 pub enum Location {
@@ -54,6 +60,8 @@ pub struct Reader {
 pub(crate) enum Connection {
     Sqlite(PoolConnection<Sqlite>),
     Postgres(PoolConnection<Postgres>),
+    /// Outside the pool.
+    PostgresOwn(Box<PgConnection>),
     SqliteTransaction(sqlx::Transaction<'static, Sqlite>),
     PostgresTransaction(sqlx::Transaction<'static, Postgres>),
 }
@@ -116,7 +124,8 @@ impl Store {
                     .acquire_timeout(ACQUIRE_TIME)
                     .after_connect(|connection, _| {
                         // A frozen scheduler must not hold its locks for ever.
-                        let limit = sqlx::query("SET idle_in_transaction_session_timeout = '30s'");
+                        // And compiling a query, on a table that has no statistics yet, takes far longer than running it.
+                        let limit = sqlx::query("SELECT set_config('idle_in_transaction_session_timeout', '10s', FALSE), set_config('jit', 'off', FALSE)");
                         Box::pin(async move { limit.execute(connection).await.map(drop) })
                     });
                 Ok(Pools::Postgres(pool.connect_with(options).await?))
@@ -130,6 +139,35 @@ impl Store {
             Pools::Postgres(pool) => Connection::Postgres(pool.acquire().await?),
         };
         Ok(Reader { connection, key: self.1.clone(), held: None })
+    }
+
+    /// A connection that waits for no pool, and whose session ends when it is dropped. `None` on SQLite.
+    pub(crate) async fn own_connection(&self) -> Result<Option<Reader>> {
+        let Pools::Postgres(pool) = &self.0 else { return Ok(None) };
+        let connection = Connection::PostgresOwn(pool.connect_options().connect().await?.into());
+        Ok(Some(Reader { connection, key: self.1.clone(), held: None }))
+    }
+
+    /// Its reads all see the database as it stood at the first. It must not write.
+    pub async fn snapshot(&self) -> Result<Transaction> {
+        let connection = match &self.0 {
+            Pools::Sqlite { readers, .. } => Connection::SqliteTransaction(readers.begin().await?),
+            Pools::Postgres(pool) => Connection::PostgresTransaction(
+                pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?,
+            ),
+        };
+        Ok(Transaction(Reader { connection, key: self.1.clone(), held: None }))
+    }
+
+    /// Waits for its connections to end. SQLite then leaves its file whole, with no log beside it.
+    pub async fn close(&self) {
+        match &self.0 {
+            Pools::Sqlite { writer, readers } => {
+                readers.close().await;
+                writer.close().await;
+            }
+            Pools::Postgres(pool) => pool.close().await,
+        }
     }
 
     pub async fn begin(&self) -> Result<Transaction> {

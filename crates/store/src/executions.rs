@@ -7,7 +7,7 @@ use drover_model::jobs::{Counts, ExecutionState};
 use serde::{Deserialize, Serialize};
 
 use crate::sql::{Row, json, query, values};
-use crate::{Reader, Result, Transaction};
+use crate::{Reader, Result, Store, Transaction};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExecutionRow {
@@ -143,6 +143,10 @@ impl Reader {
             // The job may have been pruned since its executions were read.
             execution.output =
                 outputs.remove(position).ok_or(sqlx::Error::RowNotFound)?.map(Option::unwrap_or_default);
+            // What was stored ahead of a result counts only as far as the result that was committed says.
+            for (bytes, sizes) in execution.output.iter_mut().zip(execution.status.streams) {
+                bytes.truncate((sizes.head + sizes.tail) as usize);
+            }
         }
         Ok(())
     }
@@ -173,8 +177,24 @@ impl Reader {
     }
 }
 
+impl Store {
+    /// Stores output ahead of its result. Returns whether this host's execution could still take it.
+    /// One statement, so that a scheduler that freezes holds no lock that the leader needs.
+    pub async fn put_output(
+        &self,
+        execution_id: &str,
+        host_id: &str,
+        [stdout, stderr]: [Vec<u8>; 2],
+    ) -> Result<bool> {
+        let Some((job_id, position)) = ExecutionRow::parse_id(execution_id) else { return Ok(false) };
+        let update = "UPDATE executions SET stdout = ?, stderr = ?
+            WHERE job_id = ? AND position = ? AND host_id = ? AND state IN ('pending', 'running', 'lost')";
+        Ok(self.read().await?.execute(query!(update, stdout, stderr, job_id, position, host_id)).await? > 0)
+    }
+}
+
 impl Transaction {
-    /// Inserts or replaces. A final state other than `lost` is never replaced.
+    /// Inserts or replaces. A final state other than `lost` is never replaced, and output that is there stays.
     pub async fn put_executions(&mut self, executions: Vec<ExecutionRow>) -> Result<()> {
         let rows = executions.into_iter().map(|row| {
             let [stdout, stderr] = row.output.map(|bytes| Some(bytes).filter(|bytes| !bytes.is_empty()));
@@ -192,7 +212,8 @@ impl Transaction {
         let insert =
             "INSERT INTO executions (job_id, position, host_id, host, state, status, stdout, stderr)";
         let replace = "ON CONFLICT (job_id, position) DO UPDATE
-                       SET state = excluded.state, status = excluded.status, stdout = excluded.stdout, stderr = excluded.stderr
+                       SET state = excluded.state, status = excluded.status,
+                stdout = COALESCE(excluded.stdout, executions.stdout), stderr = COALESCE(excluded.stderr, executions.stderr)
                        WHERE executions.state IN ('pending', 'running', 'lost')";
         self.for_rows(insert, rows.collect(), replace).await
     }

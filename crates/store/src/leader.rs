@@ -3,17 +3,19 @@
 use crate::sql::query;
 use crate::{Result, Store, StoreError, Transaction};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Leadership {
     pub epoch: i64,
 }
 
 impl Store {
-    /// From here on, no transaction of an earlier leader commits.
+    /// For a standalone scheduler. From here on, no transaction of an earlier leader commits.
     pub async fn take_leadership(&self) -> Result<Leadership> {
         let mut transaction = self.begin().await?;
         let epoch = transaction
-            .one(query!("UPDATE leader SET epoch = epoch + 1 RETURNING epoch"), |row| row.get(0))
+            .one(query!("UPDATE leader SET epoch = epoch + 1, holder = NULL RETURNING epoch"), |row| {
+                row.get(0)
+            })
             .await?;
         transaction.commit().await?;
         Ok(Leadership { epoch })

@@ -3,6 +3,8 @@
 
 pub mod audit;
 pub mod clearance;
+pub mod cluster;
+mod copy;
 pub mod crons;
 mod database;
 pub mod deliveries;
@@ -33,6 +35,8 @@ pub enum StoreError {
     Record(String),
     #[error("another scheduler has taken over this database")]
     Deposed,
+    #[error("{0}")]
+    InUse(&'static str),
 }
 
 impl From<sqlx::Error> for StoreError {

@@ -7,12 +7,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, Decode, Postgres, Row as _, Sqlite, Type};
+use sqlx::{AssertSqlSafe, Column, Decode, Postgres, Row as _, Sqlite, Type, TypeInfo};
 
 use crate::database::Connection;
 use crate::{Reader, Result, StoreError};
 
 /// PostgreSQL wants to know the type of a NULL too.
+#[derive(Clone)]
 pub enum Value {
     Integer(Option<i64>),
     Text(Option<String>),
@@ -122,6 +123,7 @@ macro_rules! on_either {
             Connection::Sqlite(held) => arm!(Sqlite, text, held),
             Connection::SqliteTransaction(held) => arm!(Sqlite, text, held),
             Connection::Postgres(held) => arm!(Postgres, Query::numbered(&text), held),
+            Connection::PostgresOwn(held) => arm!(Postgres, Query::numbered(&text), held),
             Connection::PostgresTransaction(held) => arm!(Postgres, Query::numbered(&text), held),
         }
     }};
@@ -230,6 +232,22 @@ impl Row {
             Self::Sqlite(row) => row.try_get(column),
             Self::Postgres(row) => row.try_get(column),
         }?)
+    }
+
+    /// Every column as it is stored.
+    pub fn values(&self) -> Result<Vec<Value>> {
+        let kinds: Vec<&str> = match self {
+            Self::Sqlite(row) => row.columns().iter().map(|column| column.type_info().name()).collect(),
+            Self::Postgres(row) => row.columns().iter().map(|column| column.type_info().name()).collect(),
+        };
+        let value = |(column, kind): (usize, &str)| {
+            Ok(match kind {
+                "INTEGER" | "INT8" => Value::Integer(self.get(column)?),
+                "BLOB" | "BYTEA" => Value::Bytes(self.get(column)?),
+                _ => Value::Text(self.get(column)?),
+            })
+        };
+        kinds.into_iter().enumerate().map(value).collect()
     }
 
     /// SQLite lets anyone who edits its file store text that is not UTF-8.

@@ -168,6 +168,8 @@ fn example(fleet: &Fleet, name: &str) -> (Api, Value) {
                 json!({"input": {"current_password": "password 1", "new_password": "password 2"}}),
             );
         }
+        "cluster" => json!({}),
+        "updateScheduler" => json!({"id": api.list("/schedulers")[0]["id"], "input": {"draining": false}}),
         "host" => json!({"name": "h1"}),
         "updateHost" => json!({"name": "h1", "input": {"labels": {"a": "b"}}}),
         "revokeHost" | "removeHost" => (spare_host(), json!({"name": unique})).1,
@@ -275,7 +277,15 @@ fn by_graphql(api: &Api, (kind, field): &(&str, Value), arguments: &Value) -> St
 
 #[test]
 fn every_operation_is_denied_without_rights_and_audited_with_them() {
-    let fleet = Fleet::of(2);
+    walk(Fleet::of(2));
+}
+
+#[test]
+fn so_is_every_operation_through_a_scheduler_that_does_not_lead() {
+    walk(Fleet::start(Setup { hosts: 2, peers: 1, ..Setup::default() }));
+}
+
+fn walk(fleet: Fleet) {
     fleet.cli(&["approval-rule", "set", "second", "--hosts", "h2"]).ok();
     let (routes, fields) = (routes(&fleet), fields(&fleet));
     let (stranger, nobody) = (Api::new(&fleet.api.url), fleet.user("nobody", &[]));

@@ -48,7 +48,7 @@ fn an_agent_trusts_only_the_scheduler_of_its_token() {
     let agent = Agent::start(
         "h1",
         ours.path("h1"),
-        &["--join", &ours.join_token(NONE), "--scheduler", &other.thrift_address],
+        &["--join", &ours.join_token(NONE), "--scheduler", &other.scheduler.address],
         false,
     );
     eventually("the agent refuses", || agent.process.log().contains("not the one that the join token named"));
@@ -166,7 +166,7 @@ fn a_certificate_renews_itself_even_after_it_has_expired() {
 #[test]
 fn an_agent_dials_through_a_proxy() {
     let mut fleet = Fleet::of(0);
-    let (proxy, scheduler) = (TcpListener::bind("127.0.0.1:0").unwrap(), fleet.thrift_address.clone());
+    let (proxy, scheduler) = (TcpListener::bind("127.0.0.1:0").unwrap(), fleet.scheduler.address.clone());
     let address = proxy.local_addr().unwrap();
     std::thread::spawn(move || {
         for mut client in proxy.incoming().flatten() {

@@ -6,6 +6,9 @@ mod audit;
 mod batches;
 mod chaos;
 mod cli;
+mod cluster;
+mod cluster_faults;
+mod cluster_outages;
 mod commands;
 mod contract;
 mod cron_agents;
@@ -21,6 +24,7 @@ mod outages;
 mod outside_clients;
 mod queue_access;
 mod queues;
+mod registry;
 mod secrets;
 mod sessions;
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use drover_e2e::*;
 use serde_json::json;
 
-fn run_python(fleet: &Fleet, script: &str, variables: &[(&str, &str)]) {
+pub fn run_python(fleet: &Fleet, script: &str, variables: &[(&str, &str)]) {
     let mut python = Command::new(tool("PYTHON"));
     python
         .arg("-B")
@@ -23,8 +23,12 @@ fn apaches_client_can_use_every_public_thrift_method() {
         .ok();
     let token = |name: &str, grants: &[_]| fleet.user(name, grants).headers[0].1.replace("Bearer ", "");
     let (nobody, viewer) = (token("nobody", &[]), token("viewer", &[json!({"role": "viewer"})]));
-    let variables =
-        [("PYTHONPATH", "."), ("ADDRESS", &fleet.thrift_address), ("NOBODY", &nobody), ("VIEWER", &viewer)];
+    let variables = [
+        ("PYTHONPATH", "."),
+        ("ADDRESS", &fleet.scheduler.address),
+        ("NOBODY", &nobody),
+        ("VIEWER", &viewer),
+    ];
     run_python(&fleet, "thrift_client.py", &variables);
 }
 

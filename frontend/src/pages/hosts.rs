@@ -14,7 +14,12 @@ pub fn HostsPage() -> impl IntoView {
     let target = Memo::new(move |_| query.get().get("target").filter(|target| !target.trim().is_empty()));
     let hosts = LocalResource::new(move || {
         live.hosts.track();
-        api::call(ListHosts { target: target.get(), cursor: query.get().get("cursor"), limit: Some(200) })
+        api::call(ListHosts {
+            target: target.get(),
+            mismatched: None,
+            cursor: query.get().get("cursor"),
+            limit: Some(200),
+        })
     });
     let list = move || {
         match hosts.get() {

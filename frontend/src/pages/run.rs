@@ -65,7 +65,17 @@ pub fn RunPage() -> impl IntoView {
     let matches = LocalResource::new(move || {
         live.hosts.track();
         let target = given(target);
-        async move { Some(api::call(ListHosts { target: Some(target?), cursor: None, limit: Some(12) }).await) }
+        async move {
+            Some(
+                api::call(ListHosts {
+                    target: Some(target?),
+                    mismatched: None,
+                    cursor: None,
+                    limit: Some(12),
+                })
+                .await,
+            )
+        }
     });
     let matching = move || match matches.get().flatten() {
         None => "A name, a pattern or a label: web-1, web-* and env=prod, or * for all.".into(),

@@ -93,6 +93,8 @@ async fn readiness(app: Data<App>) -> Reply {
 }
 
 async fn metrics(app: Data<App>, request: HttpRequest) -> Reply {
+    // A scheduler that has lost its database is the one to hear from.
+    let _ = app.confirm().await;
     let text = service::system::metrics(&app, &auth::caller(&app, &request)?).await?;
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }

@@ -118,8 +118,7 @@ async fn read_arguments(
     payload: Payload,
 ) -> Result<Map<String, Value>> {
     let mut arguments = from_address(endpoint, request)?;
-    let takes = |name: &str| endpoint.arguments["properties"].get(name).is_some();
-    if let Some(key) = header_text(request, "idempotency-key").filter(|_| takes("idempotency_key")) {
+    if let Some(key) = header_text(request, "idempotency-key").filter(|_| endpoint.takes("idempotency_key")) {
         arguments.insert("idempotency_key".into(), key.into());
     }
     let body =
@@ -128,7 +127,7 @@ async fn read_arguments(
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_end();
     let is_required =
         endpoint.arguments["required"].as_array().is_some_and(|names| names.contains(&"input".into()));
-    if takes("input") && (is_required || !body.is_empty()) {
+    if endpoint.takes("input") && (is_required || !body.is_empty()) {
         arguments.insert("input".into(), read_input(endpoint, body)?);
     } else if !matches!(body.trim_ascii(), b"" | b"{}") {
         return Err(Error::invalid("this route takes no body; a reason goes in the query"));

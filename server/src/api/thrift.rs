@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{MAX_BODY_BYTES, auth};
 use crate::app::App;
 use crate::caller::{Caller, Origin};
-use crate::service::{Answer, CATALOGUE, sessions};
+use crate::service::{CATALOGUE, sessions};
 
 const LOGIN_TIME: Duration = Duration::from_secs(30);
 const IDLE_TIME: Duration = Duration::from_secs(3600);
@@ -92,10 +92,8 @@ impl Client<'_> {
     /// The operation is an error if the call could not be read, which is a refusal too.
     async fn invoke<O: Operation>(&self, operation: impl FnOnce() -> Result<O>) -> Result<Value> {
         let arguments = operation().map(|operation| json!(operation));
-        match CATALOGUE.endpoint::<O>().call(self.app.clone(), self.caller.clone(), arguments).await? {
-            Answer::One(output) => Ok((*output).to_value()),
-            Answer::Many(_) => unreachable!("no Thrift method streams"),
-        }
+        let answer = CATALOGUE.endpoint::<O>().call(self.app.clone(), self.caller.clone(), arguments).await?;
+        Ok((*answer.into_one()).to_value())
     }
 
     /// `None` if there is no such method.

@@ -44,6 +44,7 @@ pub fn row_text(row: &ChainedEntry) -> Vec<u8> {
     [b"row", &row.hash[..], row.id.as_bytes(), row.signature.as_deref().unwrap_or_default()].concat()
 }
 
+#[derive(Default)]
 pub struct AuditLog {
     /// The last entry. Kept here, so that a tail cut from the database leaves a gap rather than being written over.
     head: Mutex<ChainedEntry>,
@@ -54,20 +55,15 @@ pub struct AuditLog {
 }
 
 impl AuditLog {
-    pub async fn load(store: &Store) -> drover_store::Result<Self> {
-        let last = store
-            .read()
-            .await?
-            .audit(&AuditSearch { is_newest_first: true, ..AuditSearch::oldest_from(1) }, 1)
-            .await?
-            .pop();
-        let head = last.unwrap_or(ChainedEntry { hash: FIRST_HASH.into(), ..ChainedEntry::default() });
-        Ok(Self {
-            head: head.into(),
-            has_pending: Notify::new(),
-            walks: Arc::default(),
-            refusals: Default::default(),
-        })
+    pub async fn load(&self, store: &Store) -> drover_store::Result<()> {
+        let mut head = self.head.lock().await;
+        let newer = AuditSearch { is_newest_first: true, ..AuditSearch::oldest_from(head.seq + 1) };
+        match store.read().await?.audit(&newer, 1).await?.pop() {
+            Some(last) => *head = last,
+            None if head.seq == 0 => head.hash = FIRST_HASH.into(),
+            None => {}
+        }
+        Ok(())
     }
 
     pub fn wake(&self) {
@@ -120,13 +116,13 @@ impl AuditLog {
     }
 
     async fn chain_pending(&self, app: &Parts) -> Result<()> {
-        while self.chain_batch(app).await? == BATCH_ENTRIES {}
+        while app.cluster.is_leading() && self.chain_batch(app).await? == BATCH_ENTRIES {}
         Ok(())
     }
 
     /// Returns how many it chained.
     async fn chain_batch(&self, app: &Parts) -> Result<usize> {
-        let mut head = self.head.lock().await;
+        let (leadership, mut head) = (app.cluster.leadership()?, self.head.lock().await);
         let mut reader = app.store.read().await?;
         let (arrivals, pending): (Vec<i64>, Vec<PendingEntry>) =
             reader.pending_audit(BATCH_ENTRIES).await?.into_iter().unzip();
@@ -174,7 +170,7 @@ impl AuditLog {
             )
         });
         let rows = rows.collect();
-        let mut transaction = app.store.begin_as(app.leadership, None).await?;
+        let mut transaction = app.store.begin_as(leadership, None).await?;
         transaction.chain_audit(&arrivals, rows).await?;
         transaction.commit().await?;
         *head = last;
@@ -201,7 +197,7 @@ impl AuditLog {
             // Pruning must not tidy away the evidence of tampering.
             super::verify::check_prunable(app, &old).await?;
             let details = json!({"through_seq": through.seq, "through_hash": hex::encode(&through.hash), "before": cutoff});
-            let mut transaction = app.store.begin_as(app.leadership, None).await?;
+            let mut transaction = app.begin_leading().await?;
             transaction.prune_audit(through.seq).await?;
             app.commit(transaction, Caller::system().entry(PRUNE).details(details)).await?;
             self.chain_pending(app).await?;

@@ -142,7 +142,8 @@ impl State {
         let (has_entries, has_deliveries) = (!entries.is_empty(), !changes.deliveries.is_empty());
 
         let _timer = app.metrics.commit_seconds.start_timer();
-        let mut transaction = app.store.begin_as(app.leadership, Some(self.ready.as_millis() as i64)).await?;
+        let mut transaction =
+            app.store.begin_as(self.leadership, Some(self.ready.as_millis() as i64)).await?;
         transaction.insert_jobs(&inserted).await?;
         transaction.update_jobs(&updated).await?;
         transaction.put_executions(executions).await?;

@@ -6,7 +6,7 @@ use drover_model::modules::{Judgement, both_errors};
 use drover_model::names::shorten;
 use drover_model::rights::{Rule, Work};
 use drover_model::system::{Event, EventKind};
-use drover_schema::{Captured, Ending, Instruct, Progress, Reinstruct};
+use drover_schema::{Captured, Ending, Instruct, Progress, Reinstruct, StoredStream};
 use drover_store::executions::{ExecutionRow, StreamSizes};
 use serde_json::json;
 
@@ -237,10 +237,12 @@ impl Turn<'_> {
         }
     }
 
+    /// `stored` describes the streams, if they are in the database already.
     pub fn take_result(
         &mut self,
         host_id: &str,
         result: Reinstruct,
+        stored: Option<Vec<StoredStream>>,
         Judgement { records, failure }: Judgement,
     ) {
         self.note_journal(host_id, result.journal_seq.unwrap_or_default());
@@ -285,6 +287,10 @@ impl Turn<'_> {
             };
             execution.output[stream] = [head, tail].concat();
         }
+        for (sizes, stored) in execution.status.streams.iter_mut().zip(stored.iter().flatten()) {
+            let (head, tail) = (stored.head as u64, stored.tail as u64);
+            *sizes = StreamSizes { head, tail, total: (stored.total.max(0) as u64).max(head + tail) };
+        }
         let has_run = user.is_some() || exit_code.is_some();
         let (status, ended_at) = (&mut execution.status, ago(age_ms.unwrap_or_default()));
         (status.exit_code, status.error, status.ended_at) =
@@ -295,10 +301,11 @@ impl Turn<'_> {
         status.started_at = status
             .started_at
             .or(status.duration_ms.map(|ms| drover_model::Timestamp(ended_at.0 - ms as i64)));
-        self.changes.output_bytes += self.execution(&key).kept_bytes();
+        self.changes.output_bytes +=
+            self.execution(&key).output.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
         self.keep_records(&key, ended_at, records);
         super::steps::keep_excerpt(self.job(&key.0), key.1);
-        self.finish(&key, state);
+        self.finish_with(&key, state, stored.unwrap_or_default());
     }
 
     pub fn give_up(&mut self, key: &Key, state: ExecutionState, why: &str) {
@@ -307,8 +314,12 @@ impl Turn<'_> {
         self.finish(key, state);
     }
 
-    /// The audit entry tells the whole story, since it outlives the job.
     pub fn finish(&mut self, key: &Key, state: ExecutionState) {
+        self.finish_with(key, state, Vec::new());
+    }
+
+    /// The audit entry tells the whole story, since it outlives the job.
+    fn finish_with(&mut self, key: &Key, state: ExecutionState, stored: Vec<StoredStream>) {
         self.set_execution_state(key, state);
         self.work.processing.remove(key);
         let OpenJob { row, executions, counts, .. } = self.work.jobs.get_mut(&key.0).expect("open");
@@ -318,12 +329,15 @@ impl Turn<'_> {
                 (counts.clone(), Some("a result arrived after the job had ended".into()));
             self.changes.jobs.insert(key.0.clone());
         }
+        let digest = |stream: usize| {
+            stored.get(stream).map_or_else(|| sha256(&output[stream]), |stored| stored.sha256.clone())
+        };
         let details = json!({
             "host_id": host_id, "module": row.record.spec.module, "module_version": status.module_version, "summary": row.record.summary,
             "approver": row.status.approval.as_ref().and_then(|approval| approval.approver.as_ref()),
             "user": status.user, "exit_code": status.exit_code, "error": status.error, "duration_ms": status.duration_ms,
-            "stdout_sha256": sha256(&output[0]), "stdout_bytes": status.streams[0].total,
-            "stderr_sha256": sha256(&output[1]), "stderr_bytes": status.streams[1].total,
+            "stdout_sha256": digest(0), "stdout_bytes": status.streams[0].total,
+            "stderr_sha256": digest(1), "stderr_bytes": status.streams[1].total,
         });
         self.changes
             .entries

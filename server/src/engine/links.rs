@@ -62,7 +62,7 @@ impl Turn<'_> {
     }
 
     /// Compares what was sent to the host with what it holds, and settles the difference.
-    pub fn connect(&mut self, host_id: &str, link: Link, hello: Hello) -> Result<()> {
+    pub fn connect(&mut self, host_id: &str, link: HostLink, hello: Hello) -> Result<()> {
         let host = self.hosts.by_id.get(host_id).filter(|host| !host.record.revoked);
         let host = host.ok_or_else(|| Error::forbidden("this host has been revoked"))?;
         let (Contact { session, journal_id, journal_seq, .. }, holdings) = (&host.contact, &hello.holdings);
@@ -104,7 +104,7 @@ impl Turn<'_> {
         }
 
         let host = self.hosts.by_id.get_mut(host_id).expect("found above");
-        host.link = Some(HostLink::new(link, &hello.heartbeat));
+        host.link = Some(link);
         host.contact = Contact {
             version: Some(shorten(&hello.version, 64)),
             last_seen_at: now(),

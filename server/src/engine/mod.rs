@@ -28,19 +28,21 @@ use drover_link::{Call, Link};
 use drover_model::modules::Judgement;
 use drover_model::queues::LostAs;
 use drover_model::{Error, Result};
-use drover_schema::{Hello, Progress, Reinstruct};
+use drover_schema::{Hello, Progress, Reinstruct, StoredResult};
 use drover_store::StoreError;
 use drover_store::crons::CronRecord;
 use drover_store::crons::Firing;
 use drover_store::queues::{QueueRow, StepStatus};
+use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-pub use self::open_queue::{others, reopen_steps};
+pub use self::open_queue::{MAX_VARIABLE_BYTES, others, reopen_steps};
 pub use self::settings::SentSettings;
 use self::state::State;
 use crate::app::App;
 use crate::audit::Entry;
+use crate::fleet::HostLink;
 use crate::plan::Submission;
 
 const INBOX_MESSAGES: usize = 1024;
@@ -91,7 +93,7 @@ pub enum Request {
     },
     Connect {
         host_id: String,
-        link: Link,
+        link: Box<HostLink>,
         hello: Box<Hello>,
     },
     /// The host's record now says that it is revoked.
@@ -106,6 +108,8 @@ pub enum Report {
     Progress(Vec<Progress>),
     /// The call is answered once the result is committed.
     Result(Box<Reinstruct>, Option<Call>),
+    /// Another scheduler has stored its output.
+    Stored(Box<StoredResult>, Call),
     /// A result again, with what its Processor has made of it.
     Judged(Box<Reinstruct>, Option<Call>, Judgement),
     Facts(BTreeMap<String, String>),
@@ -122,26 +126,37 @@ pub enum Message {
 }
 
 pub struct Engine {
-    inbox: mpsc::Sender<Message>,
+    /// Each term has its own, so that nothing said to one engine reaches the next.
+    inbox: RwLock<mpsc::Sender<Message>>,
     is_ready: AtomicBool,
     ready_ms: AtomicI64,
 }
 
+impl Default for Engine {
+    fn default() -> Self {
+        Self { inbox: mpsc::channel(1).0.into(), is_ready: false.into(), ready_ms: 0.into() }
+    }
+}
+
 impl Engine {
-    pub fn new() -> (Self, mpsc::Receiver<Message>) {
-        let (inbox, messages) = mpsc::channel(INBOX_MESSAGES);
-        (Self { inbox, is_ready: false.into(), ready_ms: 0.into() }, messages)
+    async fn send(&self, message: Message) {
+        let inbox = self.inbox.read().clone();
+        let _ = inbox.send(message).await;
     }
 
     /// Returns once the request is committed.
     pub async fn ask(&self, request: Request) -> Result<()> {
         let (reply, replied) = oneshot::channel();
-        let _ = self.inbox.send(Message::Request(request, reply)).await;
-        replied.await.unwrap_or_else(|_| Err(Error::unavailable("the scheduler is stopping")))
+        self.send(Message::Request(request, reply)).await;
+        replied.await.unwrap_or_else(|_| {
+            Err(Error::unavailable(
+                "the scheduler is stopping or no longer leads, and this may not have been recorded",
+            ))
+        })
     }
 
     pub async fn report(&self, host_id: &str, report: Report) {
-        let _ = self.inbox.send(Message::Report(host_id.into(), report)).await;
+        self.send(Message::Report(host_id.into(), report)).await;
     }
 
     pub fn is_ready(&self) -> bool {
@@ -155,10 +170,9 @@ impl Engine {
 }
 
 /// Loads the open work, and returns the task that runs them.
-pub async fn start(
-    app: App,
-    mut inbox: mpsc::Receiver<Message>,
-) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+pub async fn start(app: App) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+    let (sender, mut inbox) = mpsc::channel(INBOX_MESSAGES);
+    *app.engine.inbox.write() = sender;
     let mut state = State::load(&app).await?;
     Ok(async move {
         loop {
@@ -183,9 +197,12 @@ async fn recover(
         while let Ok(Some(message)) = timeout_at(until, inbox.recv()).await {
             match message {
                 Message::Request(_, reply) => _ = reply.send(Err(error.clone())),
-                Message::Report(_, Report::Result(_, Some(call)) | Report::Judged(_, Some(call), _)) => {
-                    call.fail(&error.message)
-                }
+                Message::Report(
+                    _,
+                    Report::Result(_, Some(call))
+                    | Report::Judged(_, Some(call), _)
+                    | Report::Stored(_, call),
+                ) => call.fail(&error.message),
                 // Every link is made anew afterwards, which tells all of it again.
                 Message::Report(..) | Message::Tasked(..) => {}
             }

@@ -1,12 +1,14 @@
 //! A result's way through its module's Processor. The host keeps the result until it is committed with the
 //! Processor's records, so after a crash in between it is simply sent, and processed, again.
 
-use drover_link::Call;
+use drover_link::{Call, Link};
 use drover_model::Timestamp;
 use drover_model::modules::{Judgement, ModuleVersion, Record};
 use drover_runner::Part;
-use drover_schema::{Ending, Instruct, Reinstruct};
+use drover_schema::methods::Process;
+use drover_schema::{Ending, Instruct, Reinstruct, StoredResult, Verdict};
 use drover_store::records::{RecordRow, id_prefix};
+use futures_util::future::OptionFuture;
 use serde_json::Value;
 
 use super::Report;
@@ -24,9 +26,16 @@ pub struct Processing {
 }
 
 impl Processing {
+    /// On the scheduler that has the host's link or, if that cannot, here.
     pub async fn run(self, app: App) {
         let Self { host_id, result, call, version, shown } = self;
-        let judgement = match app.workshop.call(&app, &version, Part::Processor(&shown)).await {
+        let elsewhere =
+            app.fleet.link(&host_id).filter(Link::is_carried).map(|link| link.call::<Process>(&shown));
+        let answer = match OptionFuture::from(elsewhere).await {
+            Some(Ok(Verdict { text, has_failed })) => Ok(if has_failed { Err(text) } else { Ok(text) }),
+            _ => app.workshop.call(&app, &version, Part::Processor(&shown)).await,
+        };
+        let judgement = match answer {
             Ok(answer) => Judgement::of(answer),
             Err(error) => {
                 tracing::info!("cannot yet run the Processor of {}: {error:#}", version.manifest.name);
@@ -57,7 +66,14 @@ impl Turn<'_> {
             );
         }
         self.changes.results_to_confirm.extend(call);
-        self.take_result(host_id, *result, judgement);
+        self.take_result(host_id, *result, None, judgement);
+    }
+
+    pub fn receive_stored(&mut self, host_id: &str, StoredResult { result, streams }: StoredResult) {
+        let failure = self
+            .for_processor(host_id, &result)
+            .map(|_| "the host named another module, so no Processor saw its result".into());
+        self.take_result(host_id, result, Some(streams), Judgement { failure, ..Judgement::default() });
     }
 
     fn for_processor(

@@ -12,7 +12,7 @@ use drover_model::rights::Rights;
 use drover_schema::Instruct;
 use drover_store::executions::{ExecutionFilter, ExecutionRow};
 use drover_store::jobs::JobRow;
-use drover_store::{Result, StoreError};
+use drover_store::{Leadership, Result, StoreError};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
@@ -131,6 +131,7 @@ pub struct Turn<'a> {
 
 pub struct State {
     pub app: App,
+    pub leadership: Leadership,
     pub work: Work,
     pub changes: Changes,
     pub ready: Duration,
@@ -145,11 +146,19 @@ pub fn damaged(error: drover_model::Error) -> StoreError {
 impl State {
     pub async fn load(app: &App) -> Result<Self> {
         let ready = Duration::from_millis(app.store.ready_ms().await?.max(app.engine.ready_ms()) as u64);
+        let leadership = app.cluster.leadership()?;
         // A database that only reads is not back yet.
-        app.store.begin_as(app.leadership, Some(ready.as_millis() as i64 + 1)).await?.commit().await?;
+        app.store.begin_as(leadership, Some(ready.as_millis() as i64 + 1)).await?.commit().await?;
         let (work, changes) = (Work::default(), Changes::default());
-        let mut state =
-            Self { app: app.clone(), work, changes, ready, stored_ready: ready, last_turn: Instant::now() };
+        let mut state = Self {
+            app: app.clone(),
+            leadership,
+            work,
+            changes,
+            ready,
+            stored_ready: ready,
+            last_turn: Instant::now(),
+        };
         let mut reader = app.store.read().await?;
         let contacts = reader.hosts().await?;
         for row in reader.open_jobs().await? {
@@ -261,7 +270,7 @@ impl State {
                         turn.control_queue(&queue_id, control, *entry)
                     }
                     Request::EditCron(edit) => turn.edit_cron(*edit),
-                    Request::Connect { host_id, link, hello } => turn.connect(&host_id, link, *hello),
+                    Request::Connect { host_id, link, hello } => turn.connect(&host_id, *link, *hello),
                     Request::Cut { host_id } => turn.cut(&host_id),
                 });
                 self.changes.replies.push((reply, outcome));
@@ -276,7 +285,12 @@ impl State {
             Message::Report(host_id, Report::Judged(result, call, judgement)) => {
                 self.changes.results_to_confirm.extend(call);
                 self.reopen_for(&host_id, result.execution_id()).await?;
-                self.decide(|turn| turn.take_result(&host_id, *result, judgement));
+                self.decide(|turn| turn.take_result(&host_id, *result, None, judgement));
+            }
+            Message::Report(host_id, Report::Stored(stored, call)) => {
+                self.changes.results_to_confirm.push(call);
+                self.reopen_for(&host_id, stored.result.execution_id()).await?;
+                self.decide(|turn| turn.receive_stored(&host_id, *stored));
             }
             Message::Tasked(firing, answer) => self.decide(|turn| turn.take_tasked(firing, answer)),
             Message::Report(host_id, Report::Journalled(ids)) => {

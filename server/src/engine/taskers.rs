@@ -25,7 +25,7 @@ pub async fn run(app: App, module: String, firing: Firing) {
             .unwrap_or_else(|error| Err(format!("{error:#}"))),
         None => Err("the module's active version has none".into()),
     };
-    let _ = app.engine.inbox.send(Message::Tasked(firing, answer)).await;
+    app.engine.send(Message::Tasked(firing, answer)).await;
 }
 
 impl Turn<'_> {

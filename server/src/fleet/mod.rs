@@ -1,6 +1,8 @@
 //! Every host and its link, in memory, so that a target is matched without a query.
 
+mod agent;
 mod connection;
+mod transfers;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
@@ -15,19 +17,24 @@ use drover_store::hosts::{Contact, HostRecord};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::time::Instant;
 
+pub use self::agent::{Visitor, serve_agent};
 pub use self::connection::accept_for_ever;
+pub use self::transfers::Transfers;
 use crate::engine::SentSettings;
 
 pub struct Host {
     pub record: HostRecord,
     pub contact: Contact,
     pub link: Option<HostLink>,
+    /// In ZooKeeper, if that is known.
+    pub is_registered: Option<bool>,
     lower_name: String,
     addresses: Vec<IpAddr>,
 }
 
 pub struct HostLink {
     pub link: Link,
+    scheduler_id: String,
     /// Whether a set of crons is on its way, and whether another must follow it.
     pub assigning: Option<bool>,
     pub settings: Option<SentSettings>,
@@ -39,9 +46,10 @@ pub struct HostLink {
 }
 
 impl HostLink {
-    pub fn new(link: Link, heartbeat: &Heartbeat) -> Self {
+    pub fn new(link: Link, scheduler_id: String, heartbeat: &Heartbeat) -> Self {
         Self {
             link,
+            scheduler_id,
             assigning: None,
             settings: None,
             settings_as_of: None,
@@ -60,7 +68,7 @@ impl HostLink {
         // A heartbeat that queued behind a large result must not set the estimate back; drift may.
         const DRIFT_MS: i64 = 100;
         let at_least = self.agent_clock_ms().saturating_sub(DRIFT_MS);
-        let Self { heard_at, clock_ms, skew_ms, .. } = Self::new(self.link.clone(), heartbeat);
+        let Self { heard_at, clock_ms, skew_ms, .. } = Self::new(self.link.clone(), String::new(), heartbeat);
         (self.heard_at, self.clock_ms, self.skew_ms) = (heard_at, clock_ms.max(at_least), skew_ms);
     }
 }
@@ -73,6 +81,7 @@ impl Host {
             record,
             contact,
             link: None,
+            is_registered: None,
             addresses: Vec::new(),
         };
         host.set_facts(facts);
@@ -92,7 +101,7 @@ impl Host {
     }
 
     pub fn candidate(&self) -> Candidate<'_> {
-        let Self { record, contact, lower_name, addresses, link } = self;
+        let Self { record, contact, lower_name, addresses, link, .. } = self;
         Candidate {
             name: lower_name,
             labels: &record.labels,
@@ -120,6 +129,8 @@ impl Host {
             id: record.id.clone(),
             name: record.name.clone(),
             online: link.is_some() && !record.revoked,
+            registered: self.is_registered.filter(|_| !record.revoked),
+            scheduler_id: link.as_ref().map(|link| link.scheduler_id.clone()),
             revoked: record.revoked,
             labels: record.labels.clone(),
             facts: contact.facts.clone(),
@@ -260,6 +271,7 @@ impl Hosts {
     }
 }
 
+#[derive(Default)]
 pub struct Fleet {
     hosts: RwLock<Hosts>,
     /// Held from reading a host's record until its change is committed and applied here.
@@ -267,12 +279,14 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub async fn load(store: &Store) -> drover_store::Result<Self> {
+    pub async fn load(&self, store: &Store) -> drover_store::Result<()> {
+        let _alone = self.changing.lock().await;
         let mut hosts = Hosts::default();
         for (record, contact) in store.read().await?.hosts().await? {
             hosts.put(record, contact);
         }
-        Ok(Self { hosts: hosts.into(), changing: Default::default() })
+        *self.write() = hosts;
+        Ok(())
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Hosts> {

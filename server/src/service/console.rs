@@ -22,7 +22,7 @@ use crate::{new_id, now};
 const CONSOLE: &str = "@console";
 const DAY_S: u32 = 24 * 3600;
 
-fn console() -> Caller {
+pub fn console() -> Caller {
     Caller::outsider(CONSOLE, Origin { interface: Interface::Console, ..Origin::default() })
 }
 

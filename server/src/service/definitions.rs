@@ -103,7 +103,7 @@ pub async fn save(app: App, caller: Caller, operation: SaveQueue) -> Result<Queu
     if let Some(same) = app.definitions.get(name).ok().filter(|latest| latest.spec.as_ref() == Some(input)) {
         return Ok((*same).clone());
     }
-    let mut transaction = app.store.begin().await?;
+    let mut transaction = app.begin_leading().await?;
     let before = transaction.document::<DefinitionRecord>(&key).await?.map(|record| record.latest);
     let version = before.as_ref().map_or(0, |before| before.version) + 1;
     let latest = QueueDefinition {
@@ -169,7 +169,7 @@ pub async fn remove(app: App, caller: Caller, operation: RemoveQueueDefinition) 
     if users > 0 {
         return Err(Error::conflict(format!("it is still run by {}", names::count(users, "cron"))));
     }
-    let mut transaction = app.store.begin().await?;
+    let mut transaction = app.begin_leading().await?;
     transaction.put(&DefinitionRecord { key: key.clone(), latest: latest.clone(), is_removed: true }).await?;
     app.commit(transaction, caller.did(&operation).details(json!({"before": latest, "after": null}))).await?;
     app.definitions.latest.write().remove(&key);

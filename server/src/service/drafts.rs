@@ -66,7 +66,7 @@ pub async fn create(app: App, caller: Caller, operation: CreateDraft) -> Result<
     let queue_id = joined.iter().min().unwrap_or(&id).clone();
     joined.retain(|other| *other != queue_id);
     let entry = caller.did(&operation).details(json!({"queue_id": queue_id, "step": step}));
-    let mut transaction = app.store.begin().await?;
+    let mut transaction = app.begin_leading().await?;
     transaction
         .insert_draft(&DraftRow { queue_id, user_id: caller.identity()?.1.user_id.clone(), step }, &joined)
         .await?;

@@ -19,6 +19,7 @@ use super::hosts;
 use crate::app::App;
 use crate::caller::{ANONYMOUS, Caller, Origin};
 use crate::engine::Request;
+use crate::fleet::{HostLink, Visitor};
 use crate::keys::sha256;
 use crate::{new_id, now};
 
@@ -46,10 +47,10 @@ fn count_refusal(app: &App, action: &'static str, origin: &Origin, name: Option<
     }
 }
 
-pub async fn enrol(app: &App, origin: Origin, request: Enrolment) -> Result<HostCertificate> {
-    try_enrol(app, &origin, &request)
+pub async fn enrol(app: &App, origin: &Origin, request: Enrolment) -> Result<HostCertificate> {
+    try_enrol(app, origin, &request)
         .await
-        .inspect_err(|error| count_refusal(app, "host.enrol", &origin, Some(&request.name), error))
+        .inspect_err(|error| count_refusal(app, "host.enrol", origin, Some(&request.name), error))
 }
 
 async fn try_enrol(
@@ -123,7 +124,7 @@ async fn try_enrol(
         ..HostRecord::default()
     };
     let certificate = certificate(app, &host)?;
-    let mut transaction = app.store.begin().await?;
+    let mut transaction = app.begin_leading().await?;
     record.token.uses_left -= 1;
     if record.token.uses_left == 0 {
         transaction.delete(&record).await
@@ -162,33 +163,27 @@ async fn show_conflict(
             conflict_place: place,
             ..host
         };
-        hosts::save(app, app.store.begin().await?, host, entry).await?;
+        hosts::save(app, app.begin_leading().await?, host, entry).await?;
     }
     Ok(())
 }
 
 /// Admits the holder of a key as its host. Returns the host's id and the protocol to speak.
-pub async fn welcome(
-    app: &App,
-    origin: &Origin,
-    public_key: &str,
-    hello: Hello,
-    link: &Link,
-) -> Result<(String, i32)> {
-    let host = app.fleet.read().with_key(public_key).map(|host| host.record.clone());
+pub async fn welcome(app: &App, visitor: &Visitor, hello: Hello) -> Result<(String, i32)> {
+    let host = visitor.key.as_ref().and_then(|key| Some(app.fleet.read().with_key(key)?.record.clone()));
     let name = host.as_ref().map(|host| host.name.clone());
-    try_welcome(app, origin, host, hello, link)
+    try_welcome(app, visitor, host, hello)
         .await
-        .inspect_err(|error| count_refusal(app, "host.connect", origin, name.as_deref(), error))
+        .inspect_err(|error| count_refusal(app, "host.connect", &visitor.origin, name.as_deref(), error))
 }
 
 async fn try_welcome(
     app: &App,
-    origin: &Origin,
+    Visitor { origin, link, scheduler_id, .. }: &Visitor,
     host: Option<HostRecord>,
     hello: Hello,
-    link: &Link,
 ) -> Result<(String, i32)> {
+    let link = HostLink::new(link.clone(), scheduler_id.clone(), &hello.heartbeat).into();
     let host = host.filter(|host| !host.revoked);
     let host = host.ok_or_else(|| {
         Error::forbidden("this host has been revoked or removed; empty its data folder to enrol anew")
@@ -226,9 +221,7 @@ async fn try_welcome(
             "this is a copy of the identity of {name}. On a clone, empty the data folder and enrol anew; if {name} has moved here, run `drover host accept {name}`"
         )));
     }
-    app.engine
-        .ask(Request::Connect { host_id: host.id.clone(), link: link.clone(), hello: hello.into() })
-        .await?;
+    app.engine.ask(Request::Connect { host_id: host.id.clone(), link, hello: hello.into() }).await?;
     Ok((host.id, protocol))
 }
 
@@ -264,7 +257,7 @@ pub async fn renew_if_due(
         let entry = host_caller(&host.name, origin)
             .entry("host.renew")
             .details(json!({"expires_at": host.certificate_expires_at}));
-        hosts::save(app, app.store.begin().await?, host.clone(), entry).await?;
+        hosts::save(app, app.begin_leading().await?, host.clone(), entry).await?;
     }
     certificate(app, &host).map(Some)
 }

@@ -23,6 +23,7 @@ use super::refusals;
 use super::sso::ProviderCache;
 use crate::app::App;
 use crate::caller::Caller;
+use crate::cluster::forward;
 
 /// What an operation returned.
 pub trait Output: Any + Send {
@@ -43,6 +44,25 @@ impl<T: Serialize + Send + 'static> Output for T {
 pub enum Answer {
     One(Box<dyn Output>),
     Many(BoxStream<'static, Result<Box<dyn Output>>>),
+}
+
+impl Answer {
+    pub fn into_one(self) -> Box<dyn Output> {
+        match self {
+            Self::One(output) => output,
+            Self::Many(_) => unreachable!("the caller knows that this operation is no stream"),
+        }
+    }
+}
+
+/// Which scheduler of a cluster carries an operation out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Venue {
+    Leader,
+    /// The one that took the call.
+    Anywhere,
+    /// The same, and even while it cannot tell whether the caller's token has been revoked.
+    Always,
 }
 
 /// The items of a stream, filled by a task that ends when this is dropped.
@@ -72,6 +92,9 @@ pub struct Endpoint {
     pub section: &'static str,
     pub is_public: bool,
     pub is_stream: bool,
+    pub venue: Venue,
+    /// From JSON.
+    pub read_output: fn(&[u8]) -> Result<Box<dyn Output>>,
     /// JSON Schemas, which refer to the catalogue's definitions.
     pub arguments: Value,
     pub output: Value,
@@ -80,6 +103,8 @@ pub struct Endpoint {
 
 pub struct Catalogue {
     pub endpoints: Vec<Endpoint>,
+    /// Those that have no route or field of their own.
+    unlisted: Vec<Endpoint>,
     generator: Mutex<SchemaGenerator>,
     section: &'static str,
 }
@@ -90,7 +115,12 @@ impl Default for Catalogue {
             .with(|settings| settings.definitions_path = "/components/schemas".into())
             // A set takes an item twice without complaint.
             .with_transform(RecursiveTransform(|schema: &mut Schema| _ = schema.remove("uniqueItems")));
-        Self { endpoints: Vec::new(), generator: settings.into_generator().into(), section: "" }
+        Self {
+            endpoints: Vec::new(),
+            unlisted: Vec::new(),
+            generator: settings.into_generator().into(),
+            section: "",
+        }
     }
 }
 
@@ -112,6 +142,21 @@ impl Catalogue {
         F: Future<Output = Result<O::Output>> + Send + 'static,
     {
         self.call(function).endpoints.last_mut().expect("just added").is_public = true;
+        self
+    }
+
+    pub fn unlisted<O: Operation, F>(&mut self, function: fn(App, Caller, O) -> F) -> &mut Self
+    where
+        F: Future<Output = Result<O::Output>> + Send + 'static,
+    {
+        let endpoint = self.call(function).endpoints.pop();
+        self.unlisted.extend(endpoint);
+        self
+    }
+
+    /// For the one just added.
+    pub fn at(&mut self, venue: Venue) -> &mut Self {
+        self.endpoints.last_mut().expect("just added").venue = venue;
         self
     }
 
@@ -154,6 +199,11 @@ impl Catalogue {
             section: self.section,
             is_public: false,
             is_stream,
+            venue: Venue::Leader,
+            read_output: |json| match serde_json::from_slice::<O::Output>(json) {
+                Ok(output) => Ok(Box::new(output)),
+                Err(error) => Err(Error::internal(format!("the leader's answer cannot be read: {error}"))),
+            },
             arguments,
             output,
             handler,
@@ -170,10 +220,11 @@ impl Catalogue {
     }
 
     pub fn endpoint<O: Operation>(&self) -> &Endpoint {
-        self.endpoints
-            .iter()
-            .find(|endpoint| endpoint.route.name == O::ROUTE.name)
-            .expect("it is in the catalogue")
+        self.named(O::ROUTE.name).expect("it is in the catalogue")
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().chain(&self.unlisted).find(|endpoint| endpoint.route.name == name)
     }
 }
 
@@ -182,12 +233,16 @@ impl Endpoint {
         self.route.method != Method::Get
     }
 
+    pub fn takes(&self, argument: &str) -> bool {
+        self.arguments["properties"].get(argument).is_some()
+    }
+
     /// `arguments` is an error if the interface could not even read them, which is a refusal too.
     pub async fn call(&'static self, app: App, caller: Caller, arguments: Result<Value>) -> Result<Answer> {
         let began = Instant::now();
         let calling = async move {
             let outcome = match &arguments {
-                Ok(arguments) => self.run(&app, &caller, arguments).await,
+                Ok(arguments) => forward::call(&app, self, &caller, arguments).await,
                 Err(error) => Err(error.clone()),
             };
             if let Err(error) = &outcome {
@@ -209,7 +264,7 @@ impl Endpoint {
             .unwrap_or_else(|_| Err(Error::internal("the request failed; the scheduler's log says why")))
     }
 
-    async fn run(&self, app: &App, caller: &Caller, arguments: &Value) -> Result<Answer> {
+    pub async fn run(&self, app: &App, caller: &Caller, arguments: &Value) -> Result<Answer> {
         // Its body may have taken long to arrive, or its connection may be old.
         let caller = if self.is_public { caller.clone() } else { caller.refreshed(&app.directory())? };
         names::text("the reason", caller.origin.reason.as_deref())?;

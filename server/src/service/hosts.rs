@@ -3,7 +3,7 @@
 use drover_model::access::Permission;
 use drover_model::hosts::{AcceptHost, GetHost, Host, ListHosts, RemoveHost, RevokeHost, UpdateHost};
 use drover_model::target::Target;
-use drover_model::{Error, Page, Result, names, page_size};
+use drover_model::{Error, Page, Result, Timestamp, names, page_size};
 use drover_store::Transaction;
 use drover_store::hosts::{Contact, HostRecord};
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ const MAX_LABELS: usize = 100;
 pub async fn list(
     app: App,
     caller: Caller,
-    ListHosts { target, cursor, limit }: ListHosts,
+    ListHosts { target, mismatched, cursor, limit }: ListHosts,
 ) -> Result<Page<Host>> {
     caller.require_somewhere(Permission::View)?;
     let target: Target = target.as_deref().unwrap_or("*").parse()?;
@@ -28,23 +28,15 @@ pub async fn list(
     let found = hosts
         .after(&cursor.unwrap_or_default())
         .filter(|host| caller.rights.sees(host.candidate()) && target.matches(host.candidate()));
-    Ok(Page::cut(found.map(|host| host.view()), page_size(limit)?, |host| host.name.to_lowercase()))
+    let found = found
+        .map(|host| host.view())
+        .filter(|host| mismatched.is_none_or(|wanted| wanted == host.is_mismatched()));
+    Ok(Page::cut(found, page_size(limit)?, |host| host.name.to_lowercase()))
 }
 
 pub async fn get(app: App, caller: Caller, GetHost { name }: GetHost) -> Result<Host> {
     caller.require_somewhere(Permission::View)?;
     Ok(app.fleet.read().visible(&caller.rights, &name)?.view())
-}
-
-pub fn by_id(app: &App, caller: &Caller, id: &str) -> Option<Host> {
-    let hosts = app.fleet.read();
-    Some(
-        hosts
-            .by_id
-            .get(id)
-            .filter(|host| host.record.removed_at.is_none() && caller.rights.sees(host.candidate()))?
-            .view(),
-    )
 }
 
 pub fn check_labels<'a>(labels: impl ExactSizeIterator<Item = (&'a String, &'a String)>) -> Result<()> {
@@ -93,7 +85,7 @@ pub async fn accept(app: App, caller: Caller, operation: AcceptHost) -> Result<H
 }
 
 /// Removes the ephemeral hosts that have been away for their time.
-pub async fn remove_departed(app: &App) -> Result<()> {
+pub async fn remove_departed(app: &App, leading_since: Timestamp) -> Result<()> {
     let _alone = app.fleet.changing.lock().await;
     let departed: Vec<HostRecord> = {
         let has_departed = |host: &&crate::fleet::Host| {
@@ -104,8 +96,8 @@ pub async fn remove_departed(app: &App) -> Result<()> {
                 .map(|(since, seconds)| since + i64::from(seconds) * 1000);
             host.record.removed_at.is_none() && due_ms.is_some_and(|due_ms| due_ms <= app.engine.ready_ms())
         };
-        // Agents need a moment to come back to a scheduler that has just started.
-        let has_settled = now() > app.scheduler.started_at.plus_seconds(15) || app.scheduler.epoch == 1;
+        // Agents need a moment to come back to a scheduler that has just begun to lead.
+        let has_settled = now() > leading_since.plus_seconds(15) || app.cluster.leadership()?.epoch == 1;
         app.fleet
             .read()
             .by_id
@@ -118,8 +110,13 @@ pub async fn remove_departed(app: &App) -> Result<()> {
         let after = HostRecord { revoked: true, removed_at: Some(now()), ..before.clone() };
         let entry =
             Caller::system().entry("host.remove").reason(Some("an ephemeral host stayed offline".into()));
-        save(app, app.store.begin().await?, after.clone(), entry.details(difference(Some(&before), &after)))
-            .await?;
+        save(
+            app,
+            app.begin_leading().await?,
+            after.clone(),
+            entry.details(difference(Some(&before), &after)),
+        )
+        .await?;
     }
     Ok(())
 }
@@ -143,7 +140,7 @@ async fn change(
     let mut after = before.clone();
     edit(&mut after)?;
     let entry = entry.details(difference(Some(&before), &after));
-    save(app, app.store.begin().await?, after, entry).await
+    save(app, app.begin_leading().await?, after, entry).await
 }
 
 pub fn difference(before: Option<&HostRecord>, after: &HostRecord) -> Value {

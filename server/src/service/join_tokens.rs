@@ -41,8 +41,11 @@ pub async fn create(app: App, caller: Caller, operation: CreateJoinToken) -> Res
     let mut transaction = app.store.begin().await?;
     transaction.put(&JoinTokenRecord { token: token.clone(), secret_sha256: sha256(&secret) }).await?;
     app.commit(transaction, caller.did(&operation).change(None, Some(&token))).await?;
+    let mut addresses = app.cluster.addresses_for_agents().unwrap_or_default();
+    addresses.retain(|address| *address != app.scheduler.address);
+    addresses.insert(0, app.scheduler.address.clone());
     let whole = drover_link::JoinToken {
-        address: app.advertised.clone(),
+        address: addresses.join(","),
         ca: fingerprint(&app.keys.authority.certificate),
         secret,
     };
@@ -65,7 +68,7 @@ pub async fn list(
 pub async fn revoke(app: App, caller: Caller, operation: RevokeJoinToken) -> Result<JoinToken> {
     caller.require(Permission::ManageHosts)?;
     let _alone = app.fleet.changing.lock().await;
-    let mut transaction = app.store.begin().await?;
+    let mut transaction = app.begin_leading().await?;
     let record = transaction
         .documents::<JoinTokenRecord>()
         .await?

@@ -15,9 +15,10 @@ mod gate;
 mod grants;
 mod host_configs;
 pub mod hosts;
-pub mod job_views;
+mod job_views;
 mod jobs;
 mod join_tokens;
+pub mod lookups;
 mod modules;
 mod once;
 mod output;
@@ -25,6 +26,7 @@ pub mod passwords;
 mod queue_views;
 mod queues;
 mod refusals;
+mod schedulers;
 mod secrets;
 pub mod sessions;
 pub mod sso;
@@ -35,16 +37,18 @@ mod webhooks;
 
 use std::sync::LazyLock;
 
-pub use gate::{Answer, Catalogue, Endpoint, Guards, Output};
+pub use gate::{Answer, Catalogue, Endpoint, Guards, Output, Venue};
 
 pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     let mut catalogue = Catalogue::default();
     catalogue
         .section("Sessions")
         .public(sessions::methods)
+        .at(Venue::Always)
         .public(sessions::sign_in)
         .call(sessions::sign_out)
-        .call(sessions::me);
+        .call(sessions::me)
+        .at(Venue::Always);
     catalogue.call(users::change_password);
     catalogue
         .section("Hosts")
@@ -53,7 +57,12 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         .call(hosts::update)
         .call(hosts::revoke)
         .call(hosts::accept);
-    catalogue.call(hosts::remove).call(join_tokens::create).call(join_tokens::list).call(join_tokens::revoke);
+    catalogue
+        .call(hosts::remove)
+        .call(join_tokens::create)
+        .at(Venue::Anywhere)
+        .call(join_tokens::list)
+        .call(join_tokens::revoke);
     catalogue
         .section("Jobs")
         .call(jobs::create)
@@ -94,7 +103,12 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         .call(modules::get)
         .call(modules::versions);
     catalogue.call(modules::activate).call(modules::set_tasker).call(modules::records);
-    catalogue.section("Files").call(files::upload).call(files::get).stream(files::download);
+    catalogue
+        .section("Files")
+        .call(files::upload)
+        .at(Venue::Anywhere)
+        .call(files::get)
+        .stream(files::download);
     catalogue.section("Secrets").call(secrets::set).call(secrets::list).call(secrets::remove);
     catalogue
         .section("Host settings")
@@ -125,12 +139,15 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         .call(audit::key)
         .call(audit::checkpoint)
         .call(audit::verify);
+    catalogue.unlisted(lookups::hosts).unlisted(lookups::jobs);
     catalogue
-        .section("System")
-        .call(system::schedulers)
-        .stream(system::events)
-        .call(system::settings)
-        .call(system::update_settings);
+        .section("Cluster")
+        .call(schedulers::list)
+        .at(Venue::Always)
+        .call(schedulers::cluster)
+        .at(Venue::Always);
+    catalogue.call(schedulers::update).at(Venue::Anywhere);
+    catalogue.section("System").stream(system::events).call(system::settings).call(system::update_settings);
     catalogue.call(webhooks::create).call(webhooks::list).call(webhooks::remove).call(webhooks::deliveries);
     catalogue
 });

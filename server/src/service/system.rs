@@ -1,4 +1,4 @@
-//! Schedulers, live events, settings and metrics.
+//! Live events, settings and metrics.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use drover_model::access::Permission;
 use drover_model::system::{
-    Event, EventKind, GetSettings, ListSchedulers, Scheduler, Settings, SettingsChange, UpdateSettings,
-    WatchEvents,
+    Event, EventKind, GetSettings, Settings, SettingsChange, UpdateSettings, WatchEvents,
 };
-use drover_model::{Error, Page, Result};
+use drover_model::{Error, Result};
 use drover_store::Reader;
 use drover_store::documents::SETTINGS_ID;
 use tokio::sync::broadcast::error::RecvError;
@@ -24,24 +23,6 @@ use crate::plan::Planner;
 const DEFAULT_JOB_RETENTION_S: u32 = 90 * 24 * 3600;
 /// How soon a quiet stream ends after its token is revoked.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
-
-pub async fn schedulers(
-    app: App,
-    caller: Caller,
-    ListSchedulers { cursor, limit }: ListSchedulers,
-) -> Result<Page<Scheduler>> {
-    caller.require_somewhere(Permission::View)?;
-    Page::of(
-        vec![Scheduler {
-            ready: app.why_unready().is_none(),
-            runtimes: drover_runner::runtimes(),
-            ..app.scheduler.clone()
-        }],
-        cursor,
-        limit,
-        |scheduler| scheduler.id.clone(),
-    )
-}
 
 pub async fn events(
     app: App,
@@ -132,10 +113,21 @@ pub async fn metrics(app: &App, caller: &Caller) -> Result<String> {
         .await?;
         return Err(refusal);
     }
-    let fleet = app.fleet.read();
+    // Only the leader counts hosts, so that a sum over the schedulers is right.
+    let (is_leading, fleet) = (app.cluster.is_leading(), app.fleet.read());
+    app.metrics.leader.set(is_leading.into());
+    app.metrics.agents.set(app.cluster.agents().into());
     for state in ["online", "offline"] {
-        let count = fleet.by_id.values().filter(|host| host.state() == state && !host.record.revoked).count();
+        let count = fleet
+            .by_id
+            .values()
+            .filter(|host| host.state() == state && !host.record.revoked && is_leading)
+            .count();
         app.metrics.hosts.with_label_values(&[state]).set(count as i64);
+    }
+    drop(fleet);
+    if !is_leading {
+        app.metrics.open_jobs.set(0);
     }
     app.metrics.ready.set(app.why_unready().is_none().into());
     Ok(app.metrics.render())

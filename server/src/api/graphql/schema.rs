@@ -19,7 +19,8 @@ use super::shapes::{
 };
 use crate::app::App;
 use crate::caller::Caller;
-use crate::service::{Answer, CATALOGUE, Endpoint, Output, job_views};
+use crate::service::lookups::{HostsById, JobsById};
+use crate::service::{Answer, CATALOGUE, Endpoint};
 
 /// Output is large, so counting fields does not bound an answer.
 const MAX_TEXT_BYTES: usize = 64 << 20;
@@ -28,7 +29,8 @@ const MAX_TEXT_BYTES: usize = 64 << 20;
 pub struct Session {
     app: App,
     caller: Caller,
-    jobs: DataLoader<JobLoader>,
+    jobs: DataLoader<ById>,
+    hosts: DataLoader<ById>,
     /// So that the lookups of a page do not all load their output before any of it is counted.
     lookups: tokio::sync::Semaphore,
     loaded_bytes: AtomicUsize,
@@ -37,11 +39,16 @@ pub struct Session {
 
 impl Session {
     pub fn new(app: App, caller: Caller) -> Self {
-        let jobs = DataLoader::new(JobLoader(app.clone(), caller.clone()), tokio::spawn).max_batch_size(100);
+        let loader = |endpoint| {
+            DataLoader::new(ById(app.clone(), caller.clone(), endpoint), tokio::spawn).max_batch_size(100)
+        };
+        let (jobs, hosts) =
+            (loader(CATALOGUE.endpoint::<JobsById>()), loader(CATALOGUE.endpoint::<HostsById>()));
         Self {
             app,
             caller,
             jobs,
+            hosts,
             lookups: tokio::sync::Semaphore::new(4),
             loaded_bytes: 0.into(),
             sent_bytes: 0.into(),
@@ -67,16 +74,17 @@ fn text_bytes(value: &Value) -> usize {
     }
 }
 
-/// Fetches the jobs that a page of executions or audit entries names, many in one query.
-struct JobLoader(App, Caller);
+/// Fetches the jobs or hosts that a page of executions or audit entries names, many in one call.
+struct ById(App, Caller, &'static Endpoint);
 
-impl Loader<String> for JobLoader {
+impl Loader<String> for ById {
     type Value = Value;
     type Error = Error;
 
     async fn load(&self, ids: &[String]) -> Result<HashMap<String, Value>> {
-        let jobs = job_views::several(&self.0, &self.1.refreshed(&self.0.directory())?, ids).await?;
-        Ok(jobs.into_iter().map(|job| (job.id.clone(), job.to_value())).collect())
+        let found = self.2.call(self.0.clone(), self.1.clone(), Ok(ids.into())).await?.into_one();
+        let Value::Array(found) = (*found).to_value() else { unreachable!("a lookup gives a list") };
+        Ok(found.into_iter().map(|one| (one["id"].as_str().unwrap_or_default().into(), one)).collect())
     }
 }
 
@@ -242,13 +250,10 @@ impl Builder {
             "hostDetails",
             self.type_ref(&Shape::Object("Host".into()), false, false),
             |context| {
-                let Session { app, caller, .. } = context.data_unchecked();
-                let host = crate::service::hosts::by_id(
-                    app,
-                    caller,
-                    parent(&context)["host_id"].as_str().unwrap_or_default(),
-                );
-                FieldFuture::Value(host.map(|host| FieldValue::owned_any(host.to_value())))
+                FieldFuture::new(async move {
+                    let id = parent(&context)["host_id"].as_str().unwrap_or_default();
+                    or_null(&context, context.data_unchecked::<Session>().hosts.load_one(id.to_owned()).await)
+                })
             },
         );
         field.description("The host as it is now. Null once it has been removed.")
