@@ -5,13 +5,22 @@ use ring::digest::{SHA256, digest};
 
 pub struct Choice {
     host_name: String,
-    /// The last that accepted a connection and then failed this host.
-    pub suspect: Option<String>,
+    /// Those that have accepted a connection and then failed this host, the latest last.
+    suspects: Vec<String>,
 }
 
 impl Choice {
     pub fn new(host_name: &str) -> Self {
-        Self { host_name: host_name.into(), suspect: None }
+        Self { host_name: host_name.into(), suspects: Vec::new() }
+    }
+
+    pub fn suspect(&mut self, address: &str) {
+        self.suspects.retain(|known| known != address);
+        self.suspects.push(address.into());
+    }
+
+    pub fn forgive_all(&mut self) {
+        self.suspects.clear();
     }
 
     fn rank(&self, address: &str) -> Vec<u8> {
@@ -22,7 +31,7 @@ impl Choice {
         addresses.iter().min_by_key(|address| self.rank(address))
     }
 
-    /// Every address once: those of an earlier list first, and a suspect last of all.
+    /// Every address once: those of an earlier list first, and the suspects last of all.
     pub fn order(&self, lists: &[&[String]]) -> Vec<String> {
         let mut order: Vec<String> = Vec::new();
         for list in lists {
@@ -34,7 +43,7 @@ impl Choice {
             }
             order[start..].sort_by_cached_key(|address| self.rank(address));
         }
-        order.sort_by_key(|address| Some(address) == self.suspect.as_ref());
+        order.sort_by_key(|address| self.suspects.iter().position(|suspect| suspect == address));
         order
     }
 }
@@ -62,7 +71,9 @@ mod tests {
         let (known, joined) = (["a:1", "b:1"].map(String::from), ["b:1", "z:1"].map(String::from));
         let order = choice.order(&[&known, &joined]);
         assert_eq!((order.len(), Some(&order[0]), &*order[2]), (3, choice.favourite(&known), "z:1"));
-        choice.suspect = Some(order[0].clone());
+        choice.suspect(&order[0]);
         assert_eq!(choice.order(&[&known, &joined]), [&*order[1], "z:1", &order[0]]);
+        choice.suspect(&order[1]);
+        assert_eq!(choice.order(&[&known, &joined]), ["z:1", &order[0], &order[1]]);
     }
 }

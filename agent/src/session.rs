@@ -123,7 +123,7 @@ impl Agent<'_> {
         };
         let (address, link, calls) =
             dial::first_to_answer(order, self.options.proxy.as_ref(), ca, &self.identity).await?;
-        self.choice.suspect = Some(address.clone());
+        self.choice.suspect(&address);
         Ok((address, link, calls))
     }
 
@@ -164,7 +164,7 @@ impl Agent<'_> {
         let (_, link, _calls) = self.dial(&token.address, token.ca).await?;
         let reply = link.call::<Enrol>(&request).await.context("cannot enrol")?;
         heed(reply.refusal)?;
-        self.choice.suspect = None;
+        self.choice.forgive_all();
         let certificate = reply.certificate.context("the scheduler sent no certificate")?;
         let enrolment = Enrolment {
             name,
@@ -240,9 +240,10 @@ impl Agent<'_> {
         // A link that fails as soon as it is made keeps backing off.
         if connected_at.elapsed() > self.backoff.within {
             self.backoff = Backoff::default();
-            self.choice
-                .suspect
-                .take_if(|_| Some(scheduler.silent_for()) < drover_link::Options::AGENT.max_silence);
+            self.choice.forgive_all();
+            if Some(scheduler.silent_for()) >= drover_link::Options::AGENT.max_silence {
+                self.choice.suspect(&address);
+            }
         }
         Ok(ending?)
     }

@@ -72,3 +72,8 @@ for path in walk(stranger, "/drover"):
 refused(h1.set, "/drover/agents/h1/config", b"x")
 refused(h1.delete, "/drover/agents/h1/config")
 refused(h3.create, "/drover/agents/h3")
+
+# A host that makes a node of its own loses the right to.
+h1.create("/drover/agents/h1/other")
+eventually(lambda: stranger.exists("/drover/agents/h1/other") is None)
+refused(h1.create, "/drover/agents/h1/other")

@@ -101,5 +101,7 @@ fn long_fault_run() -> Outcome {
         "cargo",
         &["test", "--locked", "--test", "fleet", "promises_hold_under_random_faults", "--", "--nocapture"],
     );
-    run(test.env("FAULT_SECONDS", "1800").envs(setup::servers()?))
+    run(test
+        .env("FAULT_SECONDS", std::env::var("FAULT_SECONDS").unwrap_or("1800".into()))
+        .envs(setup::servers()?))
 }

@@ -192,6 +192,10 @@ impl Link {
         self.0.carrier.is_some()
     }
 
+    pub fn unanswered(&self) -> usize {
+        self.0.state.lock().awaited.len()
+    }
+
     pub fn unsent_bytes(&self) -> usize {
         self.0.state.lock().unsent.len()
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures_util::future::try_join_all;
-use zookeeper_client::{Acl, CreateMode, Permission};
+use zookeeper_client::{Acl, AuthId, CreateMode, Permission};
 
 use crate::session::{digest_id, unless_missing};
 use crate::{
@@ -32,7 +32,17 @@ impl Session {
         let own = ["", SCHEDULERS, ELECTION, AGENTS, MODULES].map(|folder| self.path(folder));
         for path in ancestors.chain(own.clone()) {
             match unless_missing(self.client.list_children(&path).await) {
-                Ok(None) => _ = self.create(&path, &[], CreateMode::Persistent, &self.public()).await?,
+                Ok(None) => {
+                    // Others may want a chroot beside this one.
+                    let open = (!own.contains(&path)).then(|| Acl::new(Permission::CREATE, AuthId::anyone()));
+                    self.create(
+                        &path,
+                        &[],
+                        CreateMode::Persistent,
+                        &[self.public(), open.into_iter().collect()].concat(),
+                    )
+                    .await?;
+                }
                 Ok(Some(_)) if own.contains(&path) => {
                     _ = self.client.set_acl(&path, &self.public(), None).await?
                 }
@@ -125,46 +135,64 @@ impl Session {
 
     async fn publish_host(&self, host: &HostNodes, written: Option<&serde_json::Value>) -> Result<bool> {
         let (folder, agent) = (self.path(&format!("{AGENTS}/{}", host.name)), digest_id(&host.credential));
-        let shared = [self.public(), vec![Acl::new(Permission::CREATE, agent.clone())]].concat();
         if written.is_none()
             && unless_missing(self.client.get_data(&folder).await)?
                 .is_some_and(|(id, _)| id != host.id.as_bytes())
         {
             self.clear_host(&host.name).await?;
-            if unless_missing(self.client.set_acl(&folder, &shared, None).await)?.is_some() {
-                self.client.set_data(&folder, host.id.as_bytes(), None).await?;
-            }
         }
-        let children = unless_missing(self.client.list_children(&folder).await)?;
-        if children.is_none() {
-            self.create(&folder, host.id.as_bytes(), CreateMode::Persistent, &shared).await?;
+        let mut children = unless_missing(self.client.list_children(&folder).await)?.unwrap_or_default();
+        let is_new = children.extract_if(.., |child| child == CONFIG).count() == 0 || written.is_none();
+        if is_new {
+            self.put(&folder, host.id.as_bytes(), CreateMode::Persistent, &self.public()).await?;
         }
-        let has = |node: &str| children.iter().flatten().any(|child| child == node);
-        if !has(CONFIG) || written != Some(&host.config.settings) {
-            let private = [Acl::new(Permission::ALL, self.own_id.clone()), Acl::new(Permission::READ, agent)];
-            match self
-                .put(&format!("{folder}/{CONFIG}"), &json(&host.config), CreateMode::Persistent, &private)
-                .await
-            {
-                // The host has made the node itself, which harms no other.
-                Err(Error::NoAuth) => {}
-                outcome => outcome?,
-            }
+        if is_new || written != Some(&host.config.settings) {
+            let private =
+                [Acl::new(Permission::ALL, self.own_id.clone()), Acl::new(Permission::READ, agent.clone())];
+            self.put(&format!("{folder}/{CONFIG}"), &json(&host.config), CreateMode::Persistent, &private)
+                .await?;
         }
-        Ok(has(ONLINE))
+        let mut is_registered = false;
+        if children.iter().any(|child| child == ONLINE) {
+            let owner =
+                self.client.check_stat(&format!("{folder}/{ONLINE}")).await?.map(|stat| stat.ephemeral_owner);
+            is_registered = owner.is_some_and(|owner| owner != 0);
+            children.retain(|child| child != ONLINE || owner == Some(0));
+        }
+        // ZooKeeper cannot limit the right to one name, so a host that makes any other node loses it.
+        if !children.is_empty() {
+            self.shut_out(&folder, &children).await?;
+        } else if is_new {
+            // Only now, or the host could make its own `config`.
+            self.client
+                .set_acl(&folder, &[self.public(), vec![Acl::new(Permission::CREATE, agent)]].concat(), None)
+                .await?;
+        }
+        Ok(is_registered)
     }
 
-    /// Takes the host's rights away first. What it has nested in nodes of its own cannot be deleted, and stays.
-    async fn clear_host(&self, name: &str) -> Result<()> {
-        let folder = self.path(&format!("{AGENTS}/{name}"));
-        unless_missing(self.client.set_acl(&folder, &self.public(), None).await)?;
-        let children = unless_missing(self.client.list_children(&folder).await)?.unwrap_or_default();
-        for path in children.iter().map(|child| format!("{folder}/{child}")).chain([folder.clone()]) {
-            match self.delete(&path).await {
-                Err(Error::NotEmpty) => {}
-                outcome => outcome?,
-            }
+    async fn shut_out(&self, folder: &str, children: &[String]) -> Result<()> {
+        unless_missing(self.client.set_acl(folder, &self.public(), None).await)?;
+        for child in children {
+            self.delete_if_empty(&format!("{folder}/{child}")).await?;
         }
         Ok(())
+    }
+
+    /// What a host has nested in nodes of its own, no other credential can delete.
+    async fn delete_if_empty(&self, path: &str) -> Result<()> {
+        self.delete(path).await.or_else(|error| if error == Error::NotEmpty { Ok(()) } else { Err(error) })
+    }
+
+    async fn clear_host(&self, name: &str) -> Result<()> {
+        let folder = self.path(&format!("{AGENTS}/{name}"));
+        // Its rights go first, or it could make a node after they have been listed.
+        self.shut_out(&folder, &[]).await?;
+        self.shut_out(
+            &folder,
+            &unless_missing(self.client.list_children(&folder).await)?.unwrap_or_default(),
+        )
+        .await?;
+        self.delete_if_empty(&folder).await
     }
 }

@@ -17,7 +17,10 @@ pub struct Status {
     pub scheduler: Scheduler,
     /// For other schedulers to dial.
     pub peer_address: String,
-    pub lacks_runtime: bool,
+    /// It lacks a runtime, or has lately failed to lead.
+    pub is_unfit: bool,
+    /// It has long had no link to the leader.
+    pub is_cut_off: bool,
     /// Only the leader knows.
     pub mismatched_hosts: Option<u32>,
 }

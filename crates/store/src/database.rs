@@ -12,7 +12,7 @@ use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, PgPool, Postgres, SqlSafeStr, Sqlite, SqlitePool};
 
-use crate::sql::Query;
+use crate::sql::{Query, in_time};
 use crate::{Result, StoreError};
 
 macro_rules! migration {
@@ -175,7 +175,7 @@ impl Store {
             Pools::Sqlite { writer, .. } => {
                 Connection::SqliteTransaction(writer.begin_with("BEGIN IMMEDIATE").await?)
             }
-            Pools::Postgres(pool) => Connection::PostgresTransaction(pool.begin().await?),
+            Pools::Postgres(pool) => Connection::PostgresTransaction(in_time(false, pool.begin()).await?),
         };
         Ok(Transaction(Reader { connection, key: self.1.clone(), held: None }))
     }
@@ -185,11 +185,11 @@ impl Transaction {
     /// Returns once the changes are on disk.
     pub async fn commit(mut self) -> Result<()> {
         self.flush().await?;
-        Ok(match self.0.connection {
-            Connection::SqliteTransaction(transaction) => transaction.commit().await,
-            Connection::PostgresTransaction(transaction) => transaction.commit().await,
+        match self.0.connection {
+            Connection::SqliteTransaction(transaction) => Ok(transaction.commit().await?),
+            Connection::PostgresTransaction(transaction) => in_time(false, transaction.commit()).await,
             _ => unreachable!("only `begin` makes a transaction"),
-        }?)
+        }
     }
 }
 

@@ -178,7 +178,7 @@ impl Reader {
 }
 
 impl Store {
-    /// Stores output ahead of its result. Returns whether this host's execution could still take it.
+    /// Stores output ahead of its result, once. Returns whether this host's execution could still take it.
     /// One statement, so that a scheduler that freezes holds no lock that the leader needs.
     pub async fn put_output(
         &self,
@@ -188,7 +188,8 @@ impl Store {
     ) -> Result<bool> {
         let Some((job_id, position)) = ExecutionRow::parse_id(execution_id) else { return Ok(false) };
         let update = "UPDATE executions SET stdout = ?, stderr = ?
-            WHERE job_id = ? AND position = ? AND host_id = ? AND state IN ('pending', 'running', 'lost')";
+            WHERE job_id = ? AND position = ? AND host_id = ? AND state IN ('pending', 'running', 'lost')
+            AND stdout IS NULL AND stderr IS NULL";
         Ok(self.read().await?.execute(query!(update, stdout, stderr, job_id, position, host_id)).await? > 0)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -99,6 +100,13 @@ fn without_nul(text: String) -> String {
     if text.contains('\0') { text.replace('\0', "\u{fffd}") } else { text }
 }
 
+/// A database that has failed over may never close the connections to its old address.
+pub(crate) async fn in_time<T>(is_local: bool, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    const LIMIT: Duration = Duration::from_secs(30);
+    let late = |_| Err(std::io::Error::new(std::io::ErrorKind::TimedOut, "no answer").into());
+    Ok(if is_local { work.await } else { tokio::time::timeout(LIMIT, work).await.unwrap_or_else(late) }?)
+}
+
 /// Runs `$finish` with the bound query and the connection, typed for whichever database this is.
 macro_rules! on_either {
     ($reader:expr, $query:expr, |$bound:ident, $connection:ident, $row:ident| $finish:expr) => {{
@@ -158,16 +166,16 @@ impl Reader {
     }
 
     async fn execute_now(&mut self, query: Query) -> Result<u64> {
-        Ok(on_either!(self, query, |bound, connection, _row| bound
-            .execute(connection)
+        let is_local = self.is_sqlite();
+        Ok(on_either!(self, query, |bound, connection, _row| in_time(is_local, bound.execute(connection))
             .await?
             .rows_affected()))
     }
 
     async fn rows(&mut self, query: Query) -> Result<Vec<Row>> {
         self.flush().await?;
-        Ok(on_either!(self, query, |bound, connection, row| bound
-            .fetch_all(connection)
+        let is_local = self.is_sqlite();
+        Ok(on_either!(self, query, |bound, connection, row| in_time(is_local, bound.fetch_all(connection))
             .await?
             .into_iter()
             .map(row)

@@ -157,8 +157,13 @@ fn agents_spread_leave_a_drained_or_dead_scheduler_and_come_back() {
     await_spread(&fleet, &[0]);
     assert!(fleet.cli(&["drain", &addresses[0]]).stderr.contains("no other scheduler is ready"));
     assert_eq!(fleet.api.get("/cluster").ok()["silent"], json!([addresses[2]]));
+
+    // The last one alive takes them, though it is drained.
+    fleet.member(0).kill();
+    fleet.api = fleet.api_of(fleet.await_leader(&[1]));
+    await_spread(&fleet, &[1]);
     fleet.cli(&["drain", &addresses[1], "--undo"]).ok();
-    fleet.member(2).respawn();
+    [0, 2].into_iter().for_each(|number| fleet.member(number).respawn());
     await_spread(&fleet, &[0, 1, 2]);
 
     open(&fleet, "go");

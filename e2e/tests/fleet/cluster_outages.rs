@@ -159,3 +159,21 @@ fn without_the_database_work_is_refused_and_results_wait() {
     );
     assert_eq!((fleet.api.list("/jobs").len(), fleet.lines("ran").len()), (1, 3));
 }
+
+#[test]
+fn a_leader_that_the_others_cannot_reach_gives_way() {
+    let mut fleet = Fleet::start(Setup { hosts: 3, peers: 2, has_cables: true, ..Setup::default() });
+    let leader = fleet.await_leader(ALL);
+    fleet.member(leader).cables[0].set(Flow::Cut);
+    eventually("another leads", || fleet.await_leader(ALL) != leader);
+    assert_eq!(fleet.api.post("/jobs?wait=60", Api::shell("*", "true", NONE)).ok()["state"], "succeeded");
+
+    // One that has lost only the database passes its agents' files on to the leader.
+    let follower = 3 - leader - fleet.await_leader(ALL);
+    pin(&mut fleet, "pinned", follower);
+    fleet.member(follower).cables[1].set(Flow::Cut);
+    fleet.api = fleet.api_of(leader);
+    std::fs::write(fleet.path("sent"), "text").unwrap();
+    fleet.cli(&["put", "pinned", "sent", &fleet.here("@/arrived")]).ok();
+    assert_eq!(fleet.api.run("pinned", "seq 50000 | cut -c1", NONE)["stdout_bytes"], 100_000);
+}

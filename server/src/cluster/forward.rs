@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use drover_link::{Calls, Link, LinkError, Trunk};
-use drover_model::{Error, Problem, Result};
+use drover_model::{Error, ErrorKind, Problem, Result};
 use drover_schema::methods::{CallApi, Pull};
 use drover_schema::{ApiAnswer, ApiCall, Opening};
 use futures_util::StreamExt;
@@ -47,8 +47,21 @@ pub async fn call(
     if takes_key && arguments["idempotency_key"].is_null() {
         arguments.to_mut()["idempotency_key"] = format!("scheduler {}", crate::new_id()).into();
     }
-    for _ in 0..if endpoint.is_change() && !takes_key { 1 } else { MAX_ATTEMPTS } {
-        let way = app.cluster.way(PATIENCE * app.cluster.timeout).await?;
+    let unknown = |why: &str| {
+        Error::unavailable(format!(
+            "the leader changed meanwhile, and this may or may not have been done{why}"
+        ))
+    };
+    for attempts in 0..if endpoint.is_change() && !takes_key { 1 } else { MAX_ATTEMPTS } {
+        // A later attempt that fails says nothing of what an earlier one did.
+        let honest = |error: Error| {
+            if attempts > 0 && endpoint.is_change() && error.kind == ErrorKind::Unavailable {
+                unknown(&format!("; {error}"))
+            } else {
+                error
+            }
+        };
+        let way = app.cluster.way(PATIENCE * app.cluster.timeout).await.map_err(honest)?;
         let attempt = async {
             match &way.trunk {
                 Some(trunk) => ask(app, trunk, endpoint, caller, &arguments).await.ok(),
@@ -57,11 +70,11 @@ pub async fn call(
         };
         match way.while_open(attempt).await.flatten() {
             Some(Ok(Answer::Many(items))) => return Ok(Answer::Many(bound(items, way))),
-            Some(outcome) => return outcome,
+            Some(outcome) => return outcome.map_err(honest),
             None => _ = timeout(Duration::from_secs(1), way.closed()).await,
         }
     }
-    Err(Error::unavailable("the leader changed meanwhile, and this may or may not have been done"))
+    Err(unknown(""))
 }
 
 fn bound(items: Items, way: Way) -> Items {

@@ -11,7 +11,7 @@ mod succession;
 mod way;
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use drover_link::Link;
 use drover_model::{Error, Result};
@@ -53,6 +53,8 @@ pub struct Cluster {
     way: watch::Sender<Option<Way>>,
     followers: Mutex<Vec<Link>>,
     agents: AtomicU32,
+    /// Until then, it leads only if no other can.
+    sits_out_until: Mutex<Instant>,
 }
 
 /// Counts an agent as this scheduler's for as long as it lives.
@@ -79,6 +81,7 @@ impl Cluster {
             way: watch::Sender::default(),
             followers: Mutex::default(),
             agents: AtomicU32::new(0),
+            sits_out_until: Instant::now().into(),
         }
     }
 
@@ -92,6 +95,15 @@ impl Cluster {
 
     pub fn is_leading(&self) -> bool {
         self.way.borrow().as_ref().is_some_and(|way| way.trunk.is_none())
+    }
+
+    fn sit_out(&self, time: Duration) {
+        let mut until = self.sits_out_until.lock();
+        *until = (*until).max(Instant::now() + time);
+    }
+
+    fn is_sitting_out(&self) -> bool {
+        *self.sits_out_until.lock() > Instant::now()
     }
 
     pub fn count_agent(&self) -> Counted<'_> {
@@ -116,9 +128,7 @@ impl Cluster {
     pub fn addresses_for_agents(&self) -> Option<Vec<String>> {
         let sight = self.sight.borrow();
         let takers =
-            sight.roll.members.iter().filter(|member| {
-                self.is_alive(member) && member.status.scheduler.ready && !member.is_draining
-            });
+            sight.roll.members.iter().filter(|member| self.is_alive(member) && member.status.scheduler.ready);
         (!self.is_standalone())
             .then(|| takers.map(|member| member.status.scheduler.address.clone()).collect())
     }
@@ -205,6 +215,7 @@ async fn take_roles(app: &App) -> anyhow::Error {
             Err(failure) if app.cluster.is_standalone() => return failure,
             Err(failure) => {
                 tracing::warn!("no longer the leader: {failure:#}");
+                app.cluster.sit_out(5 * app.cluster.timeout);
                 app.cluster.seat.send_if_modified(|seat| seat.take_if(|held| *held == leadership).is_some());
             }
             Ok(()) => tracing::info!("no longer the leader"),

@@ -16,6 +16,8 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const URGENT_INTERVAL: Duration = Duration::from_millis(100);
 /// How long each heir has to take over before the next may.
 const TURN: Duration = Duration::from_secs(1);
+/// Long, so that a cluster in which none can reach another does not pass the lead round without end.
+const ISOLATED_PAUSE: Duration = Duration::from_secs(600);
 const SILENT_KEPT_MS: u64 = 3600 * 1000;
 
 /// The latest look at the database.
@@ -44,7 +46,8 @@ pub fn own_status(app: &Parts) -> Status {
     Status {
         scheduler,
         peer_address: cluster.peer_address.clone(),
-        lacks_runtime: first_missing_runtime(&app.directory().stock).is_some(),
+        is_unfit: first_missing_runtime(&app.directory().stock).is_some() || cluster.is_sitting_out(),
+        is_cut_off: false,
         mismatched_hosts: cluster.tree.borrow().mismatched_hosts,
     }
 }
@@ -56,11 +59,14 @@ struct Pulse {
     answering: Option<Instant>,
     cut_off: Option<Instant>,
     vacant: Option<Instant>,
+    /// That `cut_off` is about.
+    epoch: i64,
 }
 
 pub async fn beat_for_ever(app: App, presence: Option<Presence>) {
     let (cluster, mut ways) = (&app.cluster, app.cluster.way.subscribe());
-    let mut pulse = Pulse { app: app.clone(), presence, answering: None, cut_off: None, vacant: None };
+    let mut pulse =
+        Pulse { app: app.clone(), presence, answering: None, cut_off: None, vacant: None, epoch: 0 };
     loop {
         let began = Instant::now();
         let failure = match timeout(cluster.timeout, pulse.beat()).await {
@@ -83,7 +89,7 @@ impl Pulse {
 
     fn fail(&mut self, failure: String) {
         let cluster = &self.app.cluster;
-        (self.answering, self.vacant) = (None, None);
+        (self.answering, self.cut_off, self.vacant) = (None, None, None);
         if cluster.sight.borrow().failure.is_none() {
             tracing::error!("{failure}; taking no work until it is back");
         }
@@ -100,13 +106,16 @@ impl Pulse {
             Some(presence) => presence,
             None => app.store.claim(true).await?.expect("a cluster is on PostgreSQL"),
         };
-        presence.beat(&own_status(&app)).await?;
+        let is_cut_off = self.cut_off.is_some_and(|since| since.elapsed() > 2 * app.cluster.timeout);
+        presence.beat(&Status { is_cut_off, ..own_status(&app) }).await?;
         let (cluster, own_id, roll) = (&app.cluster, &app.scheduler.id, presence.roll().await?);
         if self.is_out_of_touch() {
             self.answering = None;
         }
-        let is_draining = roll.members.iter().any(|member| member.id == *own_id && member.is_draining);
-        cluster.is_draining.send_if_modified(|known| std::mem::replace(known, is_draining) != is_draining);
+        if roll.directory_version > app.directory().version {
+            let (app, version) = (app.clone(), roll.directory_version);
+            tokio::spawn(async move { app.directory.catch_up(&app.store, version).await });
+        }
         // Before the sight is published, so that no call is answered as by a leader that has been replaced.
         cluster.seat.send_if_modified(|seat| seat.take_if(|held| held.epoch != roll.epoch).is_some());
         let before =
@@ -133,17 +142,31 @@ impl Pulse {
             since.map(|since| since.elapsed())
         };
         let (line, is_seated) = (cluster.tree.borrow().line.clone(), cluster.seat.borrow().is_some());
+        // Each new leader gets its own time to be reached, and a database that is away cuts nobody off.
+        let lacks_leader =
+            cluster.way.borrow().is_none() && std::mem::replace(&mut self.epoch, roll.epoch) == roll.epoch;
         let view = View {
             own_id,
             roll,
             line: &line,
             timeout_ms: cluster.timeout.as_millis() as u64,
             has_watched: lasted(&mut self.answering, true) >= Some(cluster.timeout),
-            is_cut_off: lasted(&mut self.cut_off, cluster.way.borrow().is_none()) >= Some(cluster.timeout),
+            is_cut_off: lasted(&mut self.cut_off, lacks_leader) >= Some(cluster.timeout),
         };
         let turns = view.turns_to_wait().filter(|_| !is_seated);
         let vacant_for = lasted(&mut self.vacant, turns.is_some());
-        if is_seated && view.should_resign() {
+        let is_draining = view.is_draining();
+        cluster.is_draining.send_if_modified(|known| std::mem::replace(known, is_draining) != is_draining);
+        let is_isolated = is_seated && view.is_isolated() && !cluster.is_sitting_out();
+        if is_isolated {
+            tracing::warn!(
+                "most schedulers cannot reach this one at {}; giving up the lead",
+                cluster.peer_address
+            );
+            cluster.sit_out(ISOLATED_PAUSE);
+        }
+        let has_failed = !is_seated && roll.holder.as_ref() == Some(own_id) && cluster.is_sitting_out();
+        if is_seated && is_draining || is_isolated || has_failed {
             cluster.seat.send_replace(None);
             presence.resign(own_id).await?;
         } else if turns.is_some_and(|turns| vacant_for >= Some(TURN * turns as u32)) {

@@ -15,6 +15,7 @@ use super::own_status;
 use crate::app::App;
 use crate::keys::Keys;
 use crate::options::ClusterOptions;
+use crate::workshop::first_missing_runtime;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -116,11 +117,10 @@ async fn use_session(app: &App, access: &Access, kept: &mut Option<Session>) -> 
 async fn stand(app: &App, session: &Session) -> Result<Infallible, Error> {
     let (cluster, mut ways) = (&app.cluster, app.cluster.way.subscribe());
     while session.is_connected() {
-        let (status, mut watch) = (own_status(app), Watch::default());
-        let own = status.scheduler;
+        let (own, mut watch) = (own_status(app).scheduler, Watch::default());
         let runtimes = own.runtimes.iter().map(ToString::to_string).collect();
         let node = Some(SchedulerNode { address: own.address, url: own.url, version: own.version, runtimes });
-        let node = node.filter(|_| !status.lacks_runtime && !own.draining);
+        let node = node.filter(|_| first_missing_runtime(&app.directory().stock).is_none() && !own.draining);
         let schedulers = Some(session.register_scheduler(&own.id, node.as_ref(), &mut watch).await?);
         let line = session.stand(&own.id, own.leader, &mut watch).await?;
         cluster.tree.send_modify(|tree| {

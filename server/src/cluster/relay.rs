@@ -1,7 +1,7 @@
 //! An agent whose link is to a scheduler that does not lead. Its calls pass through to the leader, but for
 //! the heavy ones: its files and large output go straight to the database, and its Processors run here.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use drover_link::{Call, Calls, Link, Trunk};
 use drover_runner::Part;
@@ -20,8 +20,10 @@ use crate::workshop::missing_runtime;
 
 /// Less output than this is stored with its result, in the leader's one commit for many.
 const STORED_FROM_BYTES: usize = MAX_VARIABLE_BYTES;
-/// Past this, agents wait, so that none of them can flood the link that all share.
+/// Past any of these an agent waits, so that none can flood the link that all share. A keeper stays well under them.
 const MAX_BACKLOG_BYTES: usize = 16 << 20;
+const MAX_UNANSWERED: usize = 28;
+const MAX_NOTICES_PER_SECOND: usize = 200;
 
 pub async fn serve(
     app: &App,
@@ -43,39 +45,57 @@ pub async fn serve(
     let welcome = loop {
         tokio::select! {
             welcome = &mut welcoming => break welcome?,
-            Ok(call) = from_leader.next() => visitor.link.relay(call),
+            Ok(call) = from_leader.next() => take_from_leader(app, &visitor.link, call),
         }
     };
     first.reply::<SayHello>(&welcome);
     let Some(host_id) = welcome.host_id else { return Ok(()) };
     let (transfers, _counted) = (Transfers::new(host_id), app.cluster.count_agent());
+    let (mut second, mut notices) = (Instant::now(), 0);
     loop {
         let from_agent = async {
-            while trunk.link().unsent_bytes() > MAX_BACKLOG_BYTES {
+            loop {
+                if second.elapsed().as_secs() > 0 {
+                    (second, notices) = (Instant::now(), 0);
+                }
+                let is_over = notices > MAX_NOTICES_PER_SECOND || leader.unanswered() >= MAX_UNANSWERED;
+                if !is_over && trunk.link().unsent_bytes() <= MAX_BACKLOG_BYTES {
+                    break calls
+                        .next()
+                        .await
+                        .inspect(|call| notices += usize::from(call.method() == ReportProgress::NAME));
+                }
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
-            calls.next().await
         };
         tokio::select! {
             call = from_agent => take_from_agent(app, &transfers, &leader, call.inspect_err(|why| leader.close(&why.to_string()))?),
-            call = from_leader.next() => match call? {
-                call if call.method() == Process::NAME => _ = tokio::spawn(process(app.clone(), call)),
-                call => visitor.link.relay(call),
-            },
+            call = from_leader.next() => take_from_leader(app, &visitor.link, call?),
         }
     }
 }
 
-fn take_from_agent(app: &App, transfers: &Transfers, leader: &Link, call: Call) {
+fn take_from_leader(app: &App, agent: &Link, call: Call) {
     match call.method() {
-        DataTransport::NAME => match (call.bytes() > STORED_FROM_BYTES).then(|| transfers.turn()).flatten() {
+        Process::NAME => _ = tokio::spawn(process(app.clone(), call)),
+        _ => agent.relay(call),
+    }
+}
+
+fn take_from_agent(app: &App, transfers: &Transfers, leader: &Link, call: Call) {
+    let has_database = || app.cluster.sight.borrow().failure.is_none();
+    match call.method() {
+        DataTransport::NAME => match (call.bytes() > STORED_FROM_BYTES && has_database())
+            .then(|| transfers.turn())
+            .flatten()
+        {
             Some(turn) => {
                 _ = tokio::spawn(deliver(app.clone(), transfers.host_id.clone(), leader.clone(), call, turn))
             }
             None => leader.relay(call),
         },
-        ReportProgress::NAME | Beat::NAME => leader.relay(call),
-        ReadFile::NAME | WriteFile::NAME => transfers.take(app, call),
+        ReadFile::NAME | WriteFile::NAME if has_database() => transfers.take(app, call),
+        ReadFile::NAME | WriteFile::NAME | ReportProgress::NAME | Beat::NAME => leader.relay(call),
         _ => call.refuse_unknown(),
     }
 }

@@ -42,7 +42,7 @@ impl View<'_> {
         heirs.sort_by_key(|heir| {
             (
                 heir.is_draining,
-                heir.status.lacks_runtime,
+                heir.status.is_unfit,
                 self.place_in_line(&heir.id).unwrap_or(usize::MAX),
                 &heir.id,
             )
@@ -50,8 +50,13 @@ impl View<'_> {
         heirs.iter().position(|heir| heir.id == self.own_id).filter(|_| self.is_vacant())
     }
 
-    /// For the leader.
-    pub fn should_resign(&self) -> bool {
+    /// For the leader: whether most schedulers cannot reach it, and so neither can their agents.
+    pub fn is_isolated(&self) -> bool {
+        2 * self.alive().filter(|member| member.status.is_cut_off).count() > self.alive().count()
+    }
+
+    /// The last in use stays in use, whatever it was told.
+    pub fn is_draining(&self) -> bool {
         self.alive().any(|member| member.id == self.own_id && member.is_draining)
             && self.alive().any(|member| !member.is_draining)
     }

@@ -39,7 +39,10 @@ async fn move_chunk(
     mut call: Call,
     _turn: OwnedSemaphorePermit,
 ) -> anyhow::Result<()> {
-    if call.method() == ReadFile::NAME {
+    // Or a file that has just been uploaded elsewhere would be refused for good.
+    if let Err(error) = app.confirm().await {
+        call.fail(&files::explain(error));
+    } else if call.method() == ReadFile::NAME {
         let request = call.argument::<ReadFile>()?;
         call.answer::<ReadFile>(files::read_for(&app, &host_id, request).await.map_err(files::explain));
     } else {
