@@ -5,7 +5,7 @@ import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
 import { createServer } from "node:net";
-import { resolve } from "node:path";
+import { delimiter, resolve } from "node:path";
 
 import { expect } from "@playwright/test";
 
@@ -52,15 +52,18 @@ function killTree(pid: number): void {
   });
 }
 
-/** One of our binaries, which none of the user's own `DROVER_*` settings reach. */
+/** A program with our binaries first on its PATH, which none of the user's own `DROVER_*` settings reach. */
 export class Program {
   log = "";
   private readonly child: ChildProcess;
+  private readonly closed: Promise<number | null>;
 
-  constructor(name: string, flags: string[]) {
-    const path = resolve(setting("DROVER_BIN", "the folder that holds drover and drover-agent"), name);
-    const env = Object.fromEntries(Object.entries(process.env).filter(([key]) => !key.startsWith("DROVER_")));
-    this.child = spawn(path, flags, { env, stdio: ["ignore", "pipe", "pipe"] });
+  constructor(name: string, flags: string[], settings: Record<string, string> = {}) {
+    const folder = resolve(setting("DROVER_BIN", "the folder that holds drover and drover-agent"));
+    const inherited = Object.entries(process.env).filter(([key]) => !key.startsWith("DROVER_"));
+    const env = { ...Object.fromEntries(inherited), ...settings, PATH: `${folder}${delimiter}${process.env.PATH}` };
+    this.child = spawn(resolve(folder, name), flags, { env, stdio: ["ignore", "pipe", "pipe"] });
+    this.closed = new Promise((done) => this.child.on("close", done));
     this.child.on("error", (error) => (this.log += error.message));
     for (const stream of [this.child.stdout, this.child.stderr]) {
       stream?.setEncoding("utf8").on("data", (text: string) => (this.log += text));
@@ -76,6 +79,12 @@ export class Program {
     const match = pattern.exec(this.log);
     if (!match) throw new Error(`${this.child.spawnfile} ended early:\n${this.log}`);
     return match[0];
+  }
+
+  /** Waits for it to exit with 0, and returns all that it printed. */
+  async succeeded(): Promise<string> {
+    expect(await this.closed, this.log).toBe(0);
+    return this.log;
   }
 
   async kill(): Promise<void> {
