@@ -2,7 +2,8 @@ import { test as base, expect, type Locator, type Page } from "@playwright/test"
 
 import { Drover } from "./drover.js";
 
-const EXPECTED_REFUSAL = /^Failed to load resource: the server responded with a status of 40[013] /;
+// The browser itself logs these, even when the page handles them.
+const REFUSAL = /^Failed to load resource: the server responded with a status of 40[01349] /;
 const BROKEN_CONNECTION = /^Failed to load resource: (net::ERR_|the server responded with a status of 503 )/;
 
 export const PASSWORD = "correct horse battery staple";
@@ -24,9 +25,10 @@ async function watched(page: Page, drover: Drover, use: (page: Page) => Promise<
   });
   page.on("pageerror", (error) => problems.push(`page error: ${error.message}`));
   page.on("console", (message) => {
-    const text = message.text();
-    const isExpected = EXPECTED_REFUSAL.test(text) || (drover.wasInterrupted && BROKEN_CONNECTION.test(text));
-    if (message.type() === "error" && !isExpected) problems.push(`${message.location().url}: ${text}`);
+    const [text, { url }] = [message.text(), message.location()];
+    const isRefusal = REFUSAL.test(text) && url.includes("/api/");
+    const isExpected = isRefusal || (drover.wasInterrupted && BROKEN_CONNECTION.test(text));
+    if (message.type() === "error" && !isExpected) problems.push(`${url}: ${text}`);
   });
   await use(page);
   expect(problems, `problems in the pages of ${drover.url}`).toEqual([]);
@@ -115,6 +117,8 @@ export async function signOut(page: Page): Promise<void> {
 
 export const button = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true });
 export const link = (within: Page | Locator, name: string) => within.getByRole("link", { name, exact: true });
+export const field = (within: Page | Locator, label: string) => within.getByLabel(label, { exact: true });
+export const row = (page: Page, text: string) => page.getByRole("row").filter({ has: page.getByText(text, { exact: true }) });
 
 /** The section under this heading. */
 export const card = (page: Page, name: string) =>
@@ -124,18 +128,30 @@ export const card = (page: Page, name: string) =>
 export const hostLine = (page: Page, name: string) =>
   page.getByRole("region", { name: "List of hosts" }).locator(".host-line").filter({ has: link(page, name) });
 
-/** Opens a dialog by its button, fills in fields by their labels, and submits it. */
-export async function confirm(page: Page, opener: string, verb: string, fields: Record<string, string> = {}): Promise<void> {
-  await button(page, opener).first().click();
-  const dialog = page.getByRole("dialog");
-  for (const [label, value] of Object.entries(fields)) await dialog.getByLabel(label, { exact: true }).fill(value);
-  await button(dialog, verb).click();
+export async function fill(within: Page | Locator, values: Record<string, string>): Promise<void> {
+  for (const [label, value] of Object.entries(values)) await field(within, label).fill(value);
 }
 
-export async function expectUnavailable(page: Page, names: string[], reason: string): Promise<void> {
+/** Fills in the open dialog, and sees it accepted. */
+export async function answer(page: Page, verb: string, values: Record<string, string> = {}): Promise<void> {
+  const dialog = page.getByRole("dialog");
+  await fill(dialog, values);
+  await button(dialog, verb).click();
+  await expect(button(dialog, verb)).toBeHidden();
+}
+
+/** Opens a dialog by its button, and answers it. */
+export async function confirm(page: Page, opener: string, verb: string, values: Record<string, string> = {}): Promise<void> {
+  await button(page, opener).first().click();
+  await answer(page, verb, values);
+}
+
+export async function expectUnavailable(within: Page | Locator, names: string[], reason: string | RegExp): Promise<void> {
   for (const name of names) {
-    await expect(button(page, name), name).toBeDisabled();
-    await expect(button(page, name), name).toHaveAccessibleDescription(reason);
+    // An empty list repeats its page's button.
+    const control = button(within, name).first();
+    await expect(control, name).toBeDisabled();
+    await expect(control, name).toHaveAccessibleDescription(reason);
   }
 }
 
