@@ -1,7 +1,7 @@
 import { expect, type Page } from "@playwright/test";
 
 import type { Drover, List } from "./drover.js";
-import { test as base, expectSignedIn, sessionCookie, signOut } from "./fixtures.js";
+import { test as base, expectSignedIn, hostLine, link, sessionCookie, signOut } from "./fixtures.js";
 import { freePort } from "./processes.js";
 import { CLIENT, type IdentityProvider, SCOPES, startProvider } from "./provider.js";
 
@@ -57,7 +57,8 @@ test("a group's grant reaches its member, and the sign-in is audited", async ({ 
   await drover.enrol("web-1");
   await signIn(page, drover, "id-ada");
   await expectSignedIn(page, "ada");
-  await expect(page.getByRole("row", { name: "web-1" })).toBeVisible();
+  await link(page, "Hosts").click();
+  await expect(hostLine(page, "web-1")).toBeVisible();
   expect(await me(page, drover)).toMatchObject({ user: { kind: "sso", groups: ["ops"] }, grants: [{ role: "viewer" }] });
   expect(await sessionCookie(page)).toMatchObject({ httpOnly: true, sameSite: "Strict" });
 
