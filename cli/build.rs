@@ -16,7 +16,7 @@ const WASM: &str = "wasm32-unknown-unknown";
 fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace")?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for watched in ["frontend", "crates/model", "modules", "Cargo.lock"] {
+    for watched in ["frontend", "crates/display", "crates/model", "modules", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(watched).display());
     }
     let assets = match wasm_cargo(root)? {

@@ -5,11 +5,13 @@ mod audit;
 mod cluster;
 mod commands;
 mod crons;
+mod dashboard;
 mod files;
 mod floor;
 mod modules;
 mod queues;
 mod report;
+mod swarm;
 
 use std::process::ExitCode;
 
@@ -30,7 +32,7 @@ impl Bench {
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 9] = [
+const BENCHMARKS: [Benchmark; 10] = [
     ("latency", commands::latency),
     ("throughput", commands::throughput),
     ("memory", commands::memory),
@@ -40,6 +42,7 @@ const BENCHMARKS: [Benchmark; 9] = [
     ("modules", modules::warm_calls),
     ("files", files::one_gibibyte),
     ("audit", audit::million_entries),
+    ("dashboard", dashboard::in_a_browser),
 ];
 
 fn main() -> ExitCode {

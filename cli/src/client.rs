@@ -139,8 +139,8 @@ impl Client {
             return Ok(body.into_reader());
         }
         let error = Error::from_response(status.as_u16(), &body.read_to_vec().unwrap_or_default());
-        // A proxy's word that the scheduler went away, perhaps after it had acted.
-        Err(if matches!(status.as_u16(), 502 | 504) {
+        // A proxy's word that the scheduler went away, perhaps after it had acted, or a stalled one's own.
+        Err(if matches!(status.as_u16(), 408 | 502 | 504) {
             Failure::Broken(error)
         } else {
             Failure::Answered(error)

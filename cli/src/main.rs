@@ -70,6 +70,9 @@ enum Command {
         /// Only those that are online and not registered in ZooKeeper, or the reverse
         #[arg(long)]
         mismatched: bool,
+        /// Print only their names
+        #[arg(long, conflicts_with = "mismatched")]
+        names: bool,
     },
     /// Show, label, configure, revoke or remove a host
     #[command(subcommand)]
@@ -144,7 +147,10 @@ fn dispatch(Cli { command, json, reason }: Cli) -> Outcome {
         Command::Job(command) => command.run(&client()?),
         Command::Queue(command) => command.run(client),
         Command::Cron(command) => command.run(&client()?),
-        Command::Hosts { target, mismatched } => hosts::list(&client()?, target, mismatched.then_some(true)),
+        Command::Hosts { target, names: true, .. } => hosts::names(&client()?, target),
+        Command::Hosts { target, mismatched, .. } => {
+            hosts::list(&client()?, target, mismatched.then_some(true))
+        }
         Command::Host(command) => command.run(&client()?),
         Command::JoinToken(command) => command.run(&client()?),
         Command::Access(command) => command.run(&client()?),

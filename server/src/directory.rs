@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use drover_model::access::{ApprovalRule, Grant, Permission, Role, User};
 use drover_model::rights::{Allowance, Rights, Rule, built_in_roles};
+use drover_model::system::EventKind;
 use drover_model::{Error, Result};
 use drover_store::documents::{TokenRecord, UserRecord, WebhookRecord};
 use drover_store::jobs::Owner;
@@ -185,6 +186,7 @@ impl Change<'_> {
         *app.directory.current.write() = after.into();
         drop(self._alone);
         app.cluster.announce(version).await;
+        app.events.hint(EventKind::Config);
         Ok(())
     }
 }

@@ -26,6 +26,10 @@ impl Notice {
         Self { event, host_ids, clearance: None }
     }
 
+    pub fn hint(kind: EventKind) -> Self {
+        Self::new(Event { kind, ..Event::default() }, Vec::new())
+    }
+
     pub fn host(id: &str, name: &str, state: &str) -> Self {
         let event = Event {
             kind: EventKind::Host,
@@ -62,6 +66,10 @@ impl Hub {
         }
     }
 
+    pub fn hint(&self, kind: EventKind) {
+        self.publish(vec![Notice::hint(kind)]);
+    }
+
     pub fn is_awaited(&self, id: &str) -> bool {
         self.endings.lock().contains_key(id)
     }
@@ -80,7 +88,7 @@ impl Hub {
             .iter()
             .filter(|(id, _)| !is_open(id))
             .for_each(|(_, ending)| _ = ending.send_replace(Some(End(None))));
-        self.publish(vec![Notice::new(Event::default(), Vec::new())]);
+        self.hint(EventKind::Resync);
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Arc<Vec<Notice>>> {

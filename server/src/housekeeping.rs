@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::app::App;
 use crate::caller::Caller;
-use crate::{files, now, service};
+use crate::{files, ids_below, now, service};
 
 pub const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
@@ -38,11 +38,6 @@ pub async fn prune_for_ever(app: App) {
         });
         let _ = timeout(next_in, app.pruning_due.notified()).await;
     }
-}
-
-/// Every id that was made before this time is below the one returned.
-fn ids_below(time: Timestamp) -> String {
-    uuid::Builder::from_unix_timestamp_millis(time.0.max(0) as u64, &[0; 10]).into_uuid().to_string()
 }
 
 fn ago(seconds: u32) -> Timestamp {

@@ -43,6 +43,11 @@ fn new_id() -> String {
     uuid::Uuid::now_v7().to_string()
 }
 
+/// Every id that was made before this time is below the one returned.
+fn ids_below(time: drover_model::Timestamp) -> String {
+    uuid::Builder::from_unix_timestamp_millis(time.0.max(0) as u64, &[0; 10]).into_uuid().to_string()
+}
+
 async fn never_fails(task: impl Future) -> anyhow::Result<()> {
     task.await;
     Ok(())

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use drover_model::system::{Delivery, DeliveryState, WebhookEvent};
+use drover_model::system::{Delivery, DeliveryState, EventKind, WebhookEvent};
 use drover_store::deliveries::DeliveryRow;
 use drover_store::documents::WebhookRecord;
 use futures_util::future::join_all;
@@ -86,6 +86,7 @@ async fn deliver_due(app: &App, WebhookRecord { webhook, sealed }: &WebhookRecor
         let mut transaction = app.begin_leading().await?;
         transaction.put_deliveries(rows).await?;
         transaction.commit().await?;
+        app.events.hint(EventKind::Config);
     }
     Ok(())
 }

@@ -66,15 +66,19 @@ pub fn export_contracts() -> Outcome {
 
 pub fn bench(arguments: &[String]) -> Outcome {
     setup::wasm_target()?;
-    if arguments.iter().all(|word| word == "postgres") || arguments.contains(&"files".into()) {
+    let runs =
+        |name: &str| arguments.iter().all(|word| word == "postgres") || arguments.contains(&name.into());
+    let mut bench = command(target().join("release/drover-bench"), &[]);
+    if runs("dashboard") {
+        setup::node_packages()?;
+        bench.env("CHROMIUM", setup::browser()?);
+    }
+    if runs("files") {
         setup::program("scp", "openssh-client")?;
         setup::sshd()?;
     }
     run(&mut command("cargo", &["build", "--locked", "--release"]))?;
-    run(command(target().join("release/drover-bench"), &[])
-        .args(arguments)
-        .envs(setup::module_tools(None)?)
-        .envs(setup::servers()?))
+    run(bench.args(arguments).envs(setup::module_tools(None)?).envs(setup::servers()?))
 }
 
 /// What takes too long for every change.

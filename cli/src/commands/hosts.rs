@@ -5,6 +5,7 @@ use drover_model::hosts::{
     AcceptHost, CreateJoinToken, GetHost, Host, HostChange, ListHosts, ListJoinTokens, NewJoinToken,
     RemoveHost, RevokeHost, RevokeJoinToken, UpdateHost,
 };
+use drover_model::overview::GetHostIndex;
 
 use super::{pair, seconds, unique};
 use crate::client::Client;
@@ -35,6 +36,10 @@ fn warnings(host: &Host) -> String {
         .is_mismatched()
         .then(|| format!("ZooKeeper has it as {}", if host.online { "offline" } else { "online" }));
     conflict.into_iter().chain(skew).chain(mismatch).collect::<Vec<_>>().join("; ")
+}
+
+pub fn names(client: &Client, target: Option<String>) -> Outcome {
+    client.call_and_show(GetHostIndex { target, runnable: None }, |index| index.names.join("\n"))
 }
 
 pub fn list(client: &Client, target: Option<String>, mismatched: Option<bool>) -> Outcome {

@@ -5,6 +5,7 @@ use drover_model::jobs::{
     ApproveJob, CancelJob, Consent, ExecutionState, GetJob, GetOutput, Job, JobState, ListExecutions,
     ListJobs, PauseJob, RejectJob, ResumeJob, Retry, RetryJob, Stream,
 };
+use drover_model::overview::{GetOutcomes, OutcomeGroup};
 use drover_model::{Page, Result, names};
 
 use super::run::Start;
@@ -60,6 +61,8 @@ pub enum Command {
         #[arg(long)]
         fingerprint: Option<String>,
     },
+    /// List the groups of hosts on which a job had identical results
+    Outcomes { id: String },
     /// Reject a job that awaits approval
     Reject { id: String },
 }
@@ -125,6 +128,20 @@ impl Command {
             }
             Self::Approve { id, fingerprint } => client
                 .call_and_show(ApproveJob { id, input: Some(Consent { fingerprint }), wait: None }, standing),
+            Self::Outcomes { id } => client.call_and_show(GetOutcomes { id }, |outcomes| {
+                let row = |group: &OutcomeGroup| {
+                    let last_line =
+                        group.stdout.iter().chain(&group.stderr).flat_map(|text| text.lines()).last();
+                    let said = group.error.as_deref().or(last_line).unwrap_or_default();
+                    [
+                        group.state.to_string(),
+                        print::joined(group.exit_code),
+                        drover_model::names::some_of(&group.hosts, 3),
+                        said.into(),
+                    ]
+                };
+                print::table(["state", "exit", "hosts", "last line"], outcomes.groups.iter().map(row))
+            }),
             Self::Reject { id } => client.call_and_show(RejectJob { id }, standing),
         }
     }

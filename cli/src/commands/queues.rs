@@ -295,7 +295,8 @@ impl Command {
             }
             Self::List { state, limit } => {
                 let client = client()?;
-                let queues = client.call(&ListQueues { state, cursor: None, limit: Some(limit) })?;
+                let queues =
+                    client.call(&ListQueues { state, limit: Some(limit), ..ListQueues::default() })?;
                 client.show_table(&queues, ["id", "state", "started", "owner", "name", "saved as"], |queue| {
                     [
                         queue.id.clone(),

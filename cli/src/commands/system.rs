@@ -1,6 +1,7 @@
 //! Schedulers, events, retention and webhooks.
 
 use clap::Subcommand;
+use drover_model::overview::{ActivityHour, GetActivity};
 use drover_model::system::{
     Cluster, CreateWebhook, EventKind, GetCluster, GetSettings, ListDeliveries, ListSchedulers, ListWebhooks,
     NewWebhook, RemoveWebhook, SchedulerChange, Settings, SettingsChange, UpdateScheduler, UpdateSettings,
@@ -25,13 +26,15 @@ pub enum Command {
         #[arg(long)]
         undo: bool,
     },
+    /// Count the jobs of each of the last 24 hours
+    Activity,
     /// Print changes as they happen
     Events {
         #[arg(long = "job", value_name = "ID")]
         job_id: Option<String>,
         #[arg(long = "queue", value_name = "ID")]
         queue_id: Option<String>,
-        /// host, job, execution, output, queue or step
+        /// host, job, execution, output, queue or step; or cron, config, audit or cluster
         #[arg(long)]
         kind: Option<EventKind>,
     },
@@ -121,8 +124,20 @@ impl Command {
                 UpdateScheduler { id: scheduler, input: SchedulerChange { draining: !undo } },
                 |scheduler| format!("{} is {}", scheduler.address, if undo { "in use" } else { "draining" }),
             ),
+            Self::Activity => client.call_and_show(GetActivity {}, |activity| {
+                let row = |hour: &ActivityHour| {
+                    let [succeeded, failed, cancelled, open] =
+                        [hour.succeeded, hour.failed, hour.cancelled, hour.open]
+                            .map(|count| count.to_string());
+                    [print::time(hour.start), succeeded, failed, cancelled, open]
+                };
+                print::table(
+                    ["hour", "succeeded", "failed", "cancelled", "open"],
+                    activity.hours.iter().map(row),
+                )
+            }),
             Self::Events { job_id, queue_id, kind } => {
-                let listened = client.listen(&WatchEvents { job_id, queue_id, kind }, |event| {
+                let listened = client.listen(&WatchEvents { job_id, queue_id, kind, hints: None }, |event| {
                     let words = [
                         Some(event.kind.to_string()),
                         event.job_id.clone(),

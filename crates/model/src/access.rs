@@ -151,6 +151,9 @@ outputs! {
         pub token: Token,
         /// Yours and your groups'.
         pub grants: Vec<Grant>,
+        /// Those that you have for at least something, and those that you have with no limit.
+        pub permissions: BTreeSet<Permission>,
+        pub unlimited_permissions: BTreeSet<Permission>,
     }
 
     pub struct Group {

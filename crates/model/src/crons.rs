@@ -185,6 +185,8 @@ outputs! {
 
     pub struct Firings {
         pub items: Vec<Timestamp>,
+        /// The rule, in English.
+        pub words: String,
     }
 
     pub struct Crontabs {

@@ -78,6 +78,7 @@ pub fn page_size(limit: Option<u32>) -> Result<usize> {
     }
 }
 
+#[derive(Clone, PartialEq)]
 pub struct HttpRequest {
     pub method: Method,
     pub path_and_query: String,

@@ -94,6 +94,16 @@ pub fn locate(text: &str, error: Error) -> Error {
     with_line(text, Flaw { step, error })
 }
 
+/// The line that an error of `parse` names.
+pub fn line_in(error: &Error) -> Option<u32> {
+    let numbers = error
+        .message
+        .split("line ")
+        .skip(1)
+        .map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+    if error.message.starts_with("line ") { numbers.flatten().next() } else { numbers.flatten().last() }
+}
+
 fn with_line(text: &str, Flaw { step, error }: Flaw) -> Error {
     let line = step
         .and_then(|step| line_of(text.trim_start_matches('\u{feff}'), step))

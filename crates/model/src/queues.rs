@@ -144,6 +144,11 @@ inputs! {
         pub lost: Option<LostAs>,
     }
 
+    pub struct QueueText {
+        /// YAML or JSON.
+        pub text: String,
+    }
+
     pub struct DraftSpec {
         pub target: String,
         pub module: String,
@@ -249,6 +254,14 @@ outputs! {
         pub saved_at: Timestamp,
     }
 
+    /// Either `spec` or `problem`.
+    pub struct QueueCheck {
+        pub spec: Option<QueueSpec>,
+        pub problem: Option<String>,
+        /// Of the problem, from 1.
+        pub line: Option<u32>,
+    }
+
     pub struct DraftStep {
         /// It also stands for the step's whole queue.
         pub id: String,
@@ -268,6 +281,10 @@ operations! {
     /// Lists, newest first, the queues all of whose hosts you can see.
     ListQueues "queues" Get "/queues" "queue.list" {
         pub state: Option<QueueState>,
+        /// Only those of this name. A page may then end early, and still have a `next`.
+        pub name: Option<String>,
+        /// Only the running ones in which a step waits to be confirmed.
+        pub waiting: Option<bool>,
         pub cursor: Option<String>,
         pub limit: Option<u32>,
     } -> Page<Queue>;
@@ -305,6 +322,9 @@ operations! {
         pub input: Option<Consent>,
         pub wait: Option<u32>,
     } -> Queue;
+
+    /// Reads a queue file, and checks all that does not depend on the fleet. Nothing runs.
+    CheckQueue "checkQueue" Post "/queue-checks" "queue.check" { pub input: QueueText } -> QueueCheck;
 
     /// Adds a draft step, for a client that builds a queue a step at a time. Nothing runs yet.
     CreateDraft "createDraft" Post "/queue-drafts" "queue.draft" { pub input: DraftSpec } -> DraftStep;

@@ -68,8 +68,8 @@ impl Field {
         })
     }
 
-    /// The field as the list that the `cron` crate takes.
-    fn expand(&self, text: &str) -> Result<String, String> {
+    /// Weekdays are numbered as the `cron` crate has them, from 1 for Sunday.
+    fn expand(&self, text: &str) -> Result<BTreeSet<u32>, String> {
         let mut values = BTreeSet::new();
         for item in text.split(',') {
             let (span, step) = item.split_once('/').map_or((item, None), |(span, step)| (span, Some(step)));
@@ -93,7 +93,7 @@ impl Field {
             values
                 .extend((first..=last).step_by(step).map(|n| if self.is_weekday() { n % 7 + 1 } else { n }));
         }
-        Ok(values.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
+        Ok(values)
     }
 }
 
@@ -141,7 +141,9 @@ impl Schedule {
             }
         }
         let lists = FIELDS.iter().zip(&texts).map(|(field, text)| field.expand(text));
-        let lists = lists.collect::<Result<Vec<_>, _>>()?;
+        let sets = lists.collect::<Result<Vec<_>, _>>()?;
+        let lists: Vec<String> =
+            sets.iter().map(|set| set.iter().map(u32::to_string).collect::<Vec<_>>().join(",")).collect();
         let is_starred = |at: usize| texts[at].starts_with('*');
         let (day, weekday) = (&*lists[3], &*lists[5]);
         let days = if is_starred(3) || is_starred(5) {
@@ -159,6 +161,11 @@ impl Schedule {
             zone,
         };
         schedule.next_wall(0).map(|_| schedule).ok_or("no such day ever comes".into())
+    }
+
+    /// What the rule says, in English.
+    pub fn words(&self) -> String {
+        crate::rule_words::describe(&self.patterns)
     }
 
     pub fn is_at_boot(&self) -> bool {

@@ -6,6 +6,7 @@ use crate::{Page, Timestamp};
 
 words! {
     /// `resync` opens every stream, and follows any gap in it: read again whatever you show.
+    /// The last four say only that something of their kind has changed; `config` is access, modules, secrets, settings, webhooks and saved queues.
     pub enum EventKind {
         Resync = "resync",
         Host = "host",
@@ -14,6 +15,17 @@ words! {
         Output = "output",
         Queue = "queue",
         Step = "step",
+        Cron = "cron",
+        Config = "config",
+        Audit = "audit",
+        Cluster = "cluster",
+    }
+}
+
+impl EventKind {
+    /// Such an event names nothing, and is sent only to those who ask for it.
+    pub fn is_hint(self) -> bool {
+        matches!(self, Self::Cron | Self::Config | Self::Audit | Self::Cluster)
     }
 }
 
@@ -163,6 +175,8 @@ operations! {
         /// Only this queue's and its steps'.
         pub queue_id: Option<String>,
         pub kind: Option<EventKind>,
+        /// Also `cron`, `config`, `audit` and `cluster`, which otherwise come only if `kind` names one.
+        pub hints: Option<bool>,
     } -> Event;
 
     /// Shows how long jobs and audit entries are kept.

@@ -45,6 +45,9 @@ pub struct ExecutionStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module_version: Option<String>,
     pub streams: [StreamSizes; 2],
+    /// Equal for equal output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_digest: Option<String>,
     /// Stdout, if later steps of a queue may read it and a variable can hold it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,

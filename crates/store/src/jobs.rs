@@ -1,6 +1,7 @@
 //! Jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use drover_model::Timestamp;
@@ -143,12 +144,30 @@ impl Reader {
         Ok(of_queues.chain(self.open_jobs().await?.iter().map(|job| job.record.owner.clone())).collect())
     }
 
+    fn is_on_hosts(&self) -> String {
+        format!("EXISTS (SELECT 1 FROM executions WHERE job_id = jobs.id AND {})", self.is_among("host_id"))
+    }
+
+    /// Of the jobs whose ids are in this range, and that are on one of these hosts or on any.
+    pub async fn count_jobs(
+        &mut self,
+        ids: Range<&str>,
+        host_ids: Option<&[String]>,
+    ) -> Result<Vec<(JobState, u32)>> {
+        // Naming each state lets the index on state and id answer alone.
+        let states: Vec<String> = JobState::ALL.iter().map(|state| format!("'{state}'")).collect();
+        let select = format!(
+            "SELECT state, COUNT(*) FROM jobs WHERE state IN ({}) AND id >= ? AND id < ?",
+            states.join(",")
+        );
+        let query = query!(select, ids.start, ids.end).and(&self.is_on_hosts(), host_ids.as_ref().map(json));
+        self.all(query.then(query!("GROUP BY state")), |row| Ok((row.word(0)?, row.get::<i64>(1)? as u32)))
+            .await
+    }
+
     /// Newest first.
     pub async fn jobs(&mut self, filter: &JobFilter, limit: usize) -> Result<Vec<JobRow>> {
-        let on_hosts = format!(
-            "EXISTS (SELECT 1 FROM executions WHERE job_id = jobs.id AND {})",
-            self.is_among("host_id")
-        );
+        let on_hosts = self.is_on_hosts();
         let query = query!("SELECT record, status, '{}' FROM jobs WHERE TRUE")
             .and("state = ?", filter.state.map(JobState::as_str))
             .and("owner = ?", filter.owner.as_ref())

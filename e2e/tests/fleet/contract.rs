@@ -13,7 +13,7 @@ const PUBLIC: [&str; 2] = ["signIn", "signInMethods"];
 /// Any user may call these, on themselves. Their examples for a user with no grants aim at someone else.
 const PERSONAL: [&str; 2] = ["me", "signOut"];
 /// These change nothing, though they are POSTs or mutations.
-const UNAUDITED: [&str; 1] = ["previewJob"];
+const UNAUDITED: [&str; 2] = ["previewJob", "checkQueue"];
 /// These change nothing, but take output or entries away.
 const AUDITED_READS: [&str; 4] = ["executionOutput", "executionFile", "auditExport", "crontabs"];
 
@@ -168,7 +168,9 @@ fn example(fleet: &Fleet, name: &str) -> (Api, Value) {
                 json!({"input": {"current_password": "password 1", "new_password": "password 2"}}),
             );
         }
-        "cluster" => json!({}),
+        "cluster" | "hostIndex" | "activity" => json!({}),
+        "outcomes" => json!({"id": ended()}),
+        "checkQueue" => json!({"input": {"text": "steps: []"}}),
         "updateScheduler" => json!({"id": api.list("/schedulers")[0]["id"], "input": {"draining": false}}),
         "host" => json!({"name": "h1"}),
         "updateHost" => json!({"name": "h1", "input": {"labels": {"a": "b"}}}),

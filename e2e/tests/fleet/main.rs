@@ -22,6 +22,7 @@ mod module_faults;
 mod modules;
 mod outages;
 mod outside_clients;
+mod overview;
 mod queue_access;
 mod queues;
 mod registry;

@@ -2,56 +2,42 @@
 
 use drover_model::access::{Credentials, GetSignInMethods, SignIn};
 use leptos::prelude::*;
-use leptos::task::spawn_local;
 
-use crate::ui::{Problem, TextField};
-use crate::{SessionChanged, api};
+use crate::pages::prelude::*;
+use crate::ui::View;
 
-#[component]
-pub fn SignInPage() -> impl IntoView {
-    let SessionChanged(changed) = expect_context();
-    let (name, password, error) =
-        (RwSignal::new(String::new()), RwSignal::new(String::new()), RwSignal::new(None));
-    let sign_in = move |credentials: Credentials| {
-        spawn_local(async move {
-            match api::call(SignIn { input: Credentials { cookie: Some(true), ..credentials } }).await {
-                Ok(_) => changed.notify(),
-                Err(refusal) => error.set(Some(refusal)),
-            }
-        });
+pub fn page() -> View {
+    let (values, attempt, location) = (Values::default(), Attempt::default(), window().location());
+    let sign_in = move |credentials| {
+        attempt.make(Ok(call(SignIn { input: Credentials { cookie: Some(true), ..credentials } })), || ())
     };
-    let location = window().location();
     if let (Ok("/sign-in"), Some(code)) =
         (location.pathname().as_deref(), location.hash().unwrap_or_default().strip_prefix('#'))
     {
         sign_in(Credentials { code: Some(code.into()), ..Credentials::default() });
     }
-    let submit = move |event: leptos::ev::SubmitEvent| {
-        event.prevent_default();
-        sign_in(Credentials {
-            name: Some(name.get().trim().into()),
-            password: Some(password.get()),
-            ..Credentials::default()
-        });
+    let methods = load(live::ONCE, || GetSignInMethods {});
+    let sso = |url: String| {
+        view! { <a class="button" rel="external" href=url>"Sign in with single sign-on"</a> }.into_any()
     };
-    let methods = LocalResource::new(|| api::call(GetSignInMethods {}));
-    let sso =
-        move || {
-            methods.get()?.ok()?.sso_url.map(
-                |url| view! { <a class="button" rel="external" href=url>"Sign in with single sign-on"</a> },
-            )
-        };
-    view! {
-        <main class="narrow">
-            <h1>"Sign in to Drover"</h1>
-            <form class="panel padded" on:submit=submit>
-                <TextField label="Name" value=name autocomplete="username" />
-                <TextField label="Password" value=password kind="password" autocomplete="current-password" />
-                <Problem error />
-                <button class="primary">"Sign in"</button>
-                {sso}
-            </form>
-            <p class="quiet">"No password yet? An admin sets one with " <code>"drover user edit NAME --password"</code> "."</p>
-        </main>
-    }
+    let fields = parts![
+        Field::line("name", "Name").autocomplete("username").show(values),
+        Field::password("password", "Password").autocomplete("current-password").show(values),
+        attempt.problem(),
+        attempt.button("Sign in", "primary", || None),
+        dynamic(move || methods.get().and_then(|methods| methods.sso_url.clone()).map(sso).view()),
+    ];
+    let submit = move || {
+        sign_in(Credentials {
+            name: Some(values.text("name")),
+            password: Some(values.exact("password")),
+            ..Credentials::default()
+        })
+    };
+    let parts = parts![
+        heading(None, "Sign in to Drover", "", Vec::new()),
+        form("card padded stack", fields, submit),
+        text!["quiet small"; "No password yet? An admin sets one under Access, or with ", code("drover user edit NAME --password"), "."],
+    ];
+    view! { <main class="alone stack">{parts}</main> }.into_any()
 }

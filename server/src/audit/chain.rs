@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use drover_model::audit::Checkpoint;
 use drover_model::names::shorten;
+use drover_model::system::EventKind;
 use drover_model::{Error, Result, Timestamp};
 use drover_store::Store;
 use drover_store::audit::{AuditSearch, ChainedEntry, PendingEntry};
@@ -175,6 +176,7 @@ impl AuditLog {
         transaction.commit().await?;
         *head = last;
         app.metrics.audit_seq.set(head.seq);
+        app.events.hint(EventKind::Audit);
         Ok(arrivals.len())
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use drover_link::{Arrival, Call, Link, Trunk, tls};
+use drover_model::system::EventKind;
 use drover_schema::Follower;
 use drover_schema::methods::{Follow, RefreshDirectory};
 use tokio::net::TcpStream;
@@ -65,6 +66,7 @@ pub async fn refresh_directory(app: App, mut call: Call) {
     let refreshed = app.directory.catch_up(&app.store, version).await;
     if app.cluster.is_leading() {
         app.cluster.announce(version).await;
+        app.events.hint(EventKind::Config);
     }
     call.answer::<RefreshDirectory>(refreshed.map(|()| String::new()));
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_model::system::Scheduler;
+use drover_model::system::{EventKind, Scheduler};
 use drover_store::Result;
 use drover_store::cluster::{Member, Presence, Roll, Status};
 use tokio::time::{Instant, sleep, timeout};
@@ -120,6 +120,21 @@ impl Pulse {
         cluster.seat.send_if_modified(|seat| seat.take_if(|held| held.epoch != roll.epoch).is_some());
         let before =
             cluster.sight.send_replace(Sight { roll: roll.clone(), taken_at: Some(taken_at), failure: None });
+        let shown = |roll: &Roll| -> Vec<_> {
+            let members = roll.members.iter();
+            members
+                .map(|member| {
+                    (
+                        cluster.is_alive(member),
+                        member.status.scheduler.clone(),
+                        member.status.mismatched_hosts,
+                    )
+                })
+                .collect()
+        };
+        if shown(&before.roll) != shown(&roll) {
+            app.events.hint(EventKind::Cluster);
+        }
         before.failure.inspect(|_| tracing::info!("the database is back"));
         self.settle_succession(&mut presence, &roll).await?;
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use drover_link::{Call, Link};
 use drover_model::crons::CronRun;
 use drover_model::jobs::PING;
+use drover_model::system::EventKind;
 use drover_model::{Error, Timestamp};
 use drover_schema::methods::{DataTransport, InvokeAsync, InvokeSync};
 use drover_schema::{CronSet, Instruct};
@@ -80,6 +81,9 @@ impl State {
     /// `so_far` is whether the turn's reads went well.
     pub async fn commit(&mut self, so_far: Result<()>) -> Result<()> {
         let mut changes = take(&mut self.changes);
+        let has_cron_news =
+            !(changes.crons.is_empty() && changes.standings.is_empty() && changes.cron_runs.is_empty());
+        changes.notices.extend(has_cron_news.then(|| Notice::hint(EventKind::Cron)));
         let outcome = match so_far {
             Ok(()) => self.store(&mut changes).await,
             failed => failed,

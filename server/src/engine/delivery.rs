@@ -323,21 +323,24 @@ impl Turn<'_> {
         self.set_execution_state(key, state);
         self.work.processing.remove(key);
         let OpenJob { row, executions, counts, .. } = self.work.jobs.get_mut(&key.0).expect("open");
-        let ExecutionRow { host, host_id, status, output, .. } = &executions[key.1 as usize];
+        let ExecutionRow { host, host_id, status, output, .. } = &mut executions[key.1 as usize];
         if row.status.state.is_final() {
             (row.status.counts, row.status.note) =
                 (counts.clone(), Some("a result arrived after the job had ended".into()));
             self.changes.jobs.insert(key.0.clone());
         }
-        let digest = |stream: usize| {
+        let digests = [0, 1].map(|stream| {
             stored.get(stream).map_or_else(|| sha256(&output[stream]), |stored| stored.sha256.clone())
-        };
+        });
+        let has_output = status.streams.iter().any(|sizes| sizes.total > 0);
+        status.output_digest =
+            has_output.then(|| digests.iter().flat_map(|digest| digest.chars().take(16)).collect());
         let details = json!({
             "host_id": host_id, "module": row.record.spec.module, "module_version": status.module_version, "summary": row.record.summary,
             "approver": row.status.approval.as_ref().and_then(|approval| approval.approver.as_ref()),
             "user": status.user, "exit_code": status.exit_code, "error": status.error, "duration_ms": status.duration_ms,
-            "stdout_sha256": digest(0), "stdout_bytes": status.streams[0].total,
-            "stderr_sha256": digest(1), "stderr_bytes": status.streams[1].total,
+            "stdout_sha256": digests[0], "stdout_bytes": status.streams[0].total,
+            "stderr_sha256": digests[1], "stderr_bytes": status.streams[1].total,
         });
         self.changes
             .entries

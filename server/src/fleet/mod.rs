@@ -74,6 +74,13 @@ impl HostLink {
 }
 
 impl Host {
+    /// A revoked host stays listed only to hold its name. Naming it still gets an honest `unreachable`.
+    pub fn gets_work_for(&self, target: &Target) -> bool {
+        let names_it =
+            |term: &&Target| matches!(term, Target::Names(names) if names.contains(&self.lower_name));
+        target.matches(self.candidate()) && (!self.record.revoked || target.terms().iter().any(names_it))
+    }
+
     fn new(record: HostRecord, mut contact: Contact) -> Self {
         let facts = std::mem::take(&mut contact.facts);
         let mut host = Self {
@@ -248,20 +255,7 @@ impl Hosts {
         }
         let hosts: Vec<&Host> = match &target {
             Target::Names(wanted) => wanted.iter().filter_map(|name| self.named(name)).collect(),
-            // A revoked host stays listed only to hold its name. Naming it still gets an honest `unreachable`.
-            _ => {
-                let is_named = |host: &Host| {
-                    target
-                        .terms()
-                        .iter()
-                        .any(|term| matches!(term, Target::Names(names) if names.contains(&host.lower_name)))
-                };
-                visible()
-                    .filter(|host| {
-                        target.matches(host.candidate()) && (!host.record.revoked || is_named(host))
-                    })
-                    .collect()
-            }
+            _ => visible().filter(|host| host.gets_work_for(&target)).collect(),
         };
         if hosts.is_empty() {
             Err(Error::invalid(format!("the target `{}` matches no host", names::shorten(text, 80))))

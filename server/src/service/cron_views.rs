@@ -245,6 +245,7 @@ pub async fn preview(
     names::within("count", count, 1..=1000)?;
     let schedule = Schedule::new(&rule, zone.as_deref())?;
     Ok(Firings {
+        words: schedule.words(),
         items: schedule.firings(after.unwrap_or_else(now)).take(count.unwrap_or(5) as usize).collect(),
     })
 }

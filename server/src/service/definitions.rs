@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use drover_model::access::Permission;
 use drover_model::queues::{
-    GetQueueDefinition, ListQueueDefinitions, QueueDefinition, QueueSpec, RemoveQueueDefinition, SaveQueue,
-    StepTarget,
+    CheckQueue, GetQueueDefinition, ListQueueDefinitions, QueueCheck, QueueDefinition, QueueSpec,
+    RemoveQueueDefinition, SaveQueue, StepTarget,
 };
-use drover_model::{Error, Page, Result, names};
+use drover_model::system::EventKind;
+use drover_model::{Error, Page, Result, names, queue_file};
 use drover_store::documents::{DefinitionRecord, DefinitionVersion, version_key};
 use serde_json::json;
 
@@ -81,6 +82,17 @@ pub fn refuse_waits(spec: &QueueSpec) -> Result<()> {
     }
 }
 
+/// A flaw is its answer, not a refusal, so an editor can ask at each keystroke.
+pub async fn check(_: App, caller: Caller, CheckQueue { input }: CheckQueue) -> Result<QueueCheck> {
+    caller.require(Permission::ManageQueues).or_else(|_| caller.require_somewhere(Permission::Run))?;
+    Ok(match queue_file::parse(&input.text) {
+        Ok(spec) => QueueCheck { spec: Some(spec), ..QueueCheck::default() },
+        Err(error) => {
+            QueueCheck { spec: None, line: queue_file::line_in(&error), problem: Some(error.message) }
+        }
+    })
+}
+
 pub async fn save(app: App, caller: Caller, operation: SaveQueue) -> Result<QueueDefinition> {
     caller.require(Permission::ManageQueues)?;
     let (SaveQueue { name, input }, key) = (&operation, operation.name.to_lowercase());
@@ -121,6 +133,7 @@ pub async fn save(app: App, caller: Caller, operation: SaveQueue) -> Result<Queu
         .await?;
     app.commit(transaction, caller.did(&operation).change(before.as_ref(), Some(&latest))).await?;
     app.definitions.latest.write().insert(key, latest.clone().into());
+    app.events.hint(EventKind::Config);
     Ok(latest)
 }
 
@@ -173,5 +186,6 @@ pub async fn remove(app: App, caller: Caller, operation: RemoveQueueDefinition) 
     transaction.put(&DefinitionRecord { key: key.clone(), latest: latest.clone(), is_removed: true }).await?;
     app.commit(transaction, caller.did(&operation).details(json!({"before": latest, "after": null}))).await?;
     app.definitions.latest.write().remove(&key);
+    app.events.hint(EventKind::Config);
     Ok(latest)
 }

@@ -283,7 +283,7 @@ async fn page(
     Ok(page.map(|row| describe_execution(job, row)))
 }
 
-fn text(kept: &[u8], sizes: StreamSizes) -> String {
+pub fn text(kept: &[u8], sizes: StreamSizes) -> String {
     match kept.split_at_checked(sizes.head as usize).filter(|_| sizes.dropped() > 0 && !kept.is_empty()) {
         Some((head, tail)) => {
             [String::from_utf8_lossy(head), gap_marker(sizes.dropped()).into(), String::from_utf8_lossy(tail)]

@@ -22,6 +22,7 @@ pub mod lookups;
 mod modules;
 mod once;
 mod output;
+mod overview;
 pub mod passwords;
 mod queue_views;
 mod queues;
@@ -53,6 +54,7 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     catalogue
         .section("Hosts")
         .call(hosts::list)
+        .call(overview::host_index)
         .call(hosts::get)
         .call(hosts::update)
         .call(hosts::revoke)
@@ -69,9 +71,19 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         .call(jobs::preview)
         .call(job_views::list)
         .call(job_views::get);
-    catalogue.call(job_views::executions).call(output::get).stream(output::follow);
+    catalogue
+        .call(overview::activity)
+        .call(overview::outcomes)
+        .call(job_views::executions)
+        .call(output::get)
+        .stream(output::follow);
     catalogue.call(jobs::cancel).call(jobs::pause).call(jobs::resume).call(jobs::retry);
-    catalogue.section("Queues").call(queues::create).call(queue_views::list).call(queue_views::get);
+    catalogue
+        .section("Queues")
+        .call(queues::create)
+        .call(definitions::check)
+        .call(queue_views::list)
+        .call(queue_views::get);
     catalogue
         .call(queues::stop)
         .call(queues::resume)

@@ -1,7 +1,7 @@
 //! Reading queues. A queue is shown whole or not at all, since its steps name all of its hosts.
 
 use drover_model::access::Permission;
-use drover_model::queues::{GetQueue, ListQueues, Queue, Step};
+use drover_model::queues::{GetQueue, ListQueues, Queue, QueueState, Step, StepState};
 use drover_model::{Error, Page, Result, page_size};
 use drover_store::queues::{QueueRow, StepStatus};
 
@@ -10,6 +10,9 @@ use super::job_views::Wait;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::plan::host_names;
+
+/// For one page of a search by name, which has no index.
+const MAX_SEARCHED: usize = 5000;
 
 /// Its owner has seen all of it, and must be able to stop it whatever rights they have left.
 pub fn is_visible(app: &App, caller: &Caller, queue: &QueueRow) -> bool {
@@ -81,21 +84,35 @@ pub fn describe(app: &App, caller: &Caller, queue: &QueueRow, steps: Vec<StepSta
     }
 }
 
+async fn waits_for_a_person(app: &App, queue: &QueueRow) -> Result<bool> {
+    Ok(queue.status.state == QueueState::Running
+        && queue.spec.steps().iter().any(|step| step.confirm == Some(true))
+        && app.store.read().await?.steps(queue).await?.iter().any(|step| step.state == StepState::Waiting))
+}
+
 pub async fn list(
     app: App,
     caller: Caller,
-    ListQueues { state, mut cursor, limit }: ListQueues,
+    ListQueues { state, name, waiting, mut cursor, limit }: ListQueues,
 ) -> Result<Page<Queue>> {
     caller.require_somewhere(Permission::View)?;
     let (size, mut found) = (page_size(limit)?, Vec::new());
-    let mut at_once = size + 1;
+    let (mut at_once, mut searched, only_waiting) = (size + 1, 0, waiting == Some(true));
+    let state = state.or(only_waiting.then_some(QueueState::Running));
+    let is_named = |queue: &&QueueRow| name.is_none() || queue.record.name == name;
     while found.len() <= size {
         let rows = app.store.read().await?.queues(state, cursor.as_deref(), at_once).await?;
-        found.extend(
-            rows.iter().filter(|queue| is_visible(&app, &caller, queue)).map(|queue| summary(&caller, queue)),
-        );
+        for queue in rows.iter().filter(is_named).filter(|queue| is_visible(&app, &caller, queue)) {
+            if !only_waiting || waits_for_a_person(&app, queue).await? {
+                found.push(summary(&caller, queue));
+            }
+        }
         let Some(last) = rows.last().filter(|_| rows.len() == at_once) else { break };
         (cursor, at_once) = (Some(last.record.id.clone()), at_once.max(500));
+        searched += rows.len();
+        if name.is_some() && searched >= MAX_SEARCHED && found.len() <= size {
+            return Ok(Page { items: found, next: cursor });
+        }
     }
     Ok(Page::cut(found, size, |queue| queue.id.clone()))
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use drover_model::access::{
-    Credentials, GetMe, GetSignInMethods, Me, Session, SignIn, SignInMethods, SignOut, Token, TokenKind,
+    Credentials, GetMe, GetSignInMethods, Me, Permission, Session, SignIn, SignInMethods, SignOut, Token,
+    TokenKind,
 };
 use drover_model::{API_ROOT, Error, Operation, Result};
 use drover_store::documents::{TokenRecord, UserRecord};
@@ -168,7 +169,17 @@ pub async fn sign_out(app: App, caller: Caller, operation: SignOut) -> Result<To
     Ok(record.token.clone())
 }
 
+fn those(require: impl Fn(Permission) -> Result<()>) -> BTreeSet<Permission> {
+    Permission::ALL.iter().copied().filter(|permission| require(*permission).is_ok()).collect()
+}
+
 pub async fn me(_: App, caller: Caller, _: GetMe) -> Result<Me> {
     let (member, record) = caller.identity()?;
-    Ok(Me { user: member.user().clone(), token: record.token.clone(), grants: member.grants.clone() })
+    Ok(Me {
+        user: member.user().clone(),
+        token: record.token.clone(),
+        grants: member.grants.clone(),
+        permissions: those(|permission| caller.require_somewhere(permission)),
+        unlimited_permissions: those(|permission| caller.require(permission)),
+    })
 }

@@ -27,14 +27,14 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub async fn events(
     app: App,
     caller: Caller,
-    WatchEvents { job_id, queue_id, kind }: WatchEvents,
+    WatchEvents { job_id, queue_id, kind, hints }: WatchEvents,
 ) -> Result<Feed<Event>> {
     caller.require_somewhere(Permission::View)?;
     let mut notices = app.events.subscribe();
     let is_wanted = move |event: &Event| {
         (job_id.is_none() || event.job_id == job_id)
             && (queue_id.is_none() || event.queue_id == queue_id)
-            && kind.is_none_or(|kind| event.kind == kind)
+            && kind.map_or(!event.kind.is_hint() || hints == Some(true), |kind| event.kind == kind)
     };
     Ok(feed(|out| async move {
         let mut events = vec![Event::default()];
@@ -56,6 +56,10 @@ pub async fn events(
                     let is_shown = |notice: &&Notice| match &notice.clearance {
                         _ if notice.event.kind == EventKind::Resync => true,
                         _ if !is_wanted(&notice.event) => false,
+                        _ if notice.event.kind == EventKind::Audit => {
+                            caller.rights.has_somewhere(Permission::Audit)
+                        }
+                        _ if notice.event.kind.is_hint() => true,
                         Some(clearance) => *queues_read
                             .entry(Arc::as_ptr(clearance))
                             .or_insert_with(|| planner.reads(clearance)),

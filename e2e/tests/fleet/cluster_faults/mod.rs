@@ -64,7 +64,8 @@ fn submit(apis: &[Api], mut random: fastrand::Rng, trace: &str, is_over: &Atomic
                 path,
                 &body.to_string(),
             );
-            let reply = reply.ok().filter(|reply| reply.status != 503);
+            // A scheduler that was frozen between a connection and its request answers 408.
+            let reply = reply.ok().filter(|reply| ![408, 503].contains(&reply.status));
             reply.map(|reply| accepted.push(id(&reply.ok()).to_owned())).is_some()
         });
         sleep_s(0.5);

@@ -1,0 +1,113 @@
+//! More hosts than one machine has room for agents. Each enrols, holds its own TLS link and sends heartbeats
+//! as an agent does, but makes up its results instead of running anything.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use drover_link::tls::{self, Credentials};
+use drover_link::{Call, Calls, JoinToken, Link, Options};
+use drover_schema::methods::{Beat, DataTransport, Enrol, InvokeAsync, Method, SayHello};
+use drover_schema::{
+    Captured, Ending, Enrolment, Heartbeat, Hello, Holdings, Instruct, PROTOCOLS, Reinstruct,
+};
+use ring::signature::{Ed25519KeyPair, KeyPair};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio::net::TcpStream;
+use tokio::runtime::Runtime;
+
+const JOINING_AT_ONCE: usize = 20;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The hosts are online for as long as the runtime lasts.
+pub fn start(token: &str, hosts: usize) -> Result<Runtime> {
+    let token: JoinToken = token.parse().map_err(|why| anyhow!("{why}"))?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let joining = (0..JOINING_AT_ONCE).map(|first| {
+        let token = &token;
+        async move {
+            for number in (first..hosts).step_by(JOINING_AT_ONCE) {
+                join(token, number).await?;
+            }
+            anyhow::Ok(())
+        }
+    });
+    runtime.block_on(futures_util::future::try_join_all(joining))?;
+    Ok(runtime)
+}
+
+async fn dial(token: &JoinToken, credentials: Option<Credentials>) -> Result<(Link, Calls)> {
+    let stream = TcpStream::connect(&token.address).await?;
+    stream.set_nodelay(true)?;
+    Ok(Link::start(tls::connect(stream, token.ca, credentials).await?, Options::AGENT))
+}
+
+async fn join(token: &JoinToken, number: usize) -> Result<()> {
+    let (name, began) = (format!("{}-{number:05}", ["web", "db", "cache"][number % 3]), Instant::now());
+    let key = Ed25519KeyPair::generate_pkcs8(&ring::rand::SystemRandom::new()).ok().context("no key")?;
+    let public_key =
+        Ed25519KeyPair::from_pkcs8(key.as_ref()).ok().context("no key")?.public_key().as_ref().into();
+    let enrolment =
+        Enrolment { secret: token.secret.clone(), name: name.clone(), public_key, place: name.clone() };
+    let (link, _calls) = dial(token, None).await?;
+    let enrolled = link.call::<Enrol>(&enrolment).await?;
+    link.close("enrolled");
+    let certificate = enrolled.certificate.with_context(|| format!("{:?}", enrolled.refusal))?;
+    let heartbeat = move |facts: Option<BTreeMap<String, String>>| Heartbeat {
+        clock_ms: began.elapsed().as_millis() as i64,
+        wall_ms: chrono::Utc::now().timestamp_millis(),
+        certificate_expires_ms: certificate.expires_ms,
+        facts,
+    };
+    let facts = [("os", "linux"), ("arch", "x86_64"), ("distribution", "debian"), ("hostname", &name)];
+    let hello = Hello {
+        oldest_protocol: *PROTOCOLS.start(),
+        newest_protocol: *PROTOCOLS.end(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        place: name.clone(),
+        earlier_sessions: Vec::new(),
+        session: name.clone(),
+        holdings: Holdings { journal_id: name.clone(), journal_seq: 0, executions: Vec::new() },
+        heartbeat: heartbeat(Some(facts.map(|(name, value)| (name.into(), value.into())).into())),
+    };
+    let key = PrivatePkcs8KeyDer::from(key.as_ref().to_vec()).into();
+    let (link, mut calls) =
+        dial(token, Some(Credentials { chain: vec![certificate.der.into()], key })).await?;
+    let answering = link.clone();
+    tokio::spawn(async move {
+        while let Ok(call) = calls.next().await {
+            answer(call, &answering, number);
+        }
+    });
+    let refusal = link.call::<SayHello>(&hello).await?.refusal;
+    ensure!(refusal.is_none(), "{refusal:?}");
+    tokio::spawn(async move {
+        while link.call::<Beat>(&heartbeat(None)).await.is_ok() {
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+        }
+    });
+    Ok(())
+}
+
+fn answer(mut call: Call, link: &Link, number: usize) {
+    if call.method() != InvokeAsync::NAME {
+        return call.reply_text(Some(&String::new()));
+    }
+    let Ok(instructs) = call.argument::<InvokeAsync>() else { return };
+    call.reply::<InvokeAsync>(&instructs.iter().map(|instruct| instruct.execution_id().into()).collect());
+    for instruct in instructs {
+        tokio::spawn(link.call::<DataTransport>(&result(&instruct, number)));
+    }
+}
+
+/// One host in a hundred differs from the rest, in one of ten ways.
+fn result(instruct: &Instruct, number: usize) -> Reinstruct {
+    let odd = number.is_multiple_of(100).then_some(number / 100 % 10);
+    let head = format!("openssl 3.0.{}\nzlib 1.3\n", odd.unwrap_or(15)).into_bytes();
+    Reinstruct {
+        exit_code: Some((odd == Some(0)).into()),
+        costtime: Some(1),
+        stdout: Some(Captured { total: head.len() as i64, head, tail: Vec::new() }),
+        ..Reinstruct::answering(instruct, Ending::EXITED)
+    }
+}
