@@ -23,7 +23,7 @@ test("a search by target is a link, and leads to Run", async ({ admin: page, dem
   await expect(names(page)).toHaveText(["web-1", "web-3"]);
 
   await search.fill("(web-1");
-  await expect(page.getByText("2 hosts, 0 offline")).toBeHidden();
+  await expect(page.getByText("a `(` is not closed")).toBeVisible();
   await expect(names(page)).toHaveText(["web-1", "web-3"]);
   await search.fill("fact.os=plan9");
   await expectUnavailable(page, ["Run on these"], "No host matches.");

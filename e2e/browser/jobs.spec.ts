@@ -59,6 +59,11 @@ test("Run completes a target, plans batches and confirms, and its copied command
   expect((await demo.api<List<Job>>("GET", "/jobs")).items).toMatchObject([job, job, job]);
 
   await button(page, "Run again").click();
+  await expect(target(page)).toHaveValue(job.target);
+  await target(page).fill("web-1");
+  await expect(page).toHaveURL(/target=web-1/);
+  await page.reload();
+  await expect(target(page)).toHaveValue("web-1");
   await expect(page.getByLabel("Command")).toHaveValue(command);
   await expect(page.getByLabel("Batches", { exact: true })).toHaveValue("1,50%");
   await link(page, "Jobs").click();
