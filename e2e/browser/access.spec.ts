@@ -2,12 +2,19 @@
 
 import { text } from "node:stream/consumers";
 
-import { expect } from "@playwright/test";
+import { expect, type Page } from "@playwright/test";
 
 import type { Job } from "./drover.js";
 import { answer, button, confirm, expectSignedIn, expectUnavailable, field, fill, link, PASSWORD, row, signOut, submitPassword, test } from "./fixtures.js";
 
 const NEEDS_ACCESS = "This needs the manage_access permission.";
+
+async function expectRefusal(page: Page, verb: string, values: Record<string, string>, why: string): Promise<void> {
+  const dialog = page.getByRole("dialog");
+  await fill(dialog, values);
+  await button(dialog, verb).click();
+  await expect(dialog.getByRole("alert")).toContainText(why);
+}
 
 test("a user gets rights through a group and a role, and a token that acts with them", async ({ demo, admin, operator, auditor }) => {
   for (const page of [admin, operator, auditor]) await link(page, "Access").click();
@@ -29,6 +36,9 @@ test("a user gets rights through a group and a role, and a token that acts with 
   await field(admin, "manage_hosts").check();
   await answer(admin, "Save the role");
   await expect(row(admin, "shipper")).toContainText(/view\s*run\s*manage_hosts/);
+  await button(admin, "Add a role").click();
+  await expectRefusal(admin, "Save the role", { Name: "shipper" }, "exists already");
+  await answer(admin, "Back");
 
   await link(admin, "Grants").click();
   await button(admin, "Add a grant").click();
@@ -50,7 +60,7 @@ test("a user gets rights through a group and a role, and a token that acts with 
   await answer(admin, "Close");
   const hosts = () => fetch(`${demo.url}/api/v1/hosts`, { headers: { authorization: `Bearer ${token}` } });
   expect(await (await hosts()).json()).toMatchObject({ items: [{ name: "db-2" }] });
-  await expect(row(auditor, "pipeline")).toContainText("narrowed");
+  await expect(row(auditor, "pipeline")).toContainText("narrowed hosts: db-2");
   await expectUnavailable(row(auditor, "pipeline"), ["Revoke"], NEEDS_ACCESS);
   await expectUnavailable(auditor, ["Make a token"], NEEDS_ACCESS);
   await button(row(admin, "pipeline"), "Revoke").click();
@@ -77,6 +87,9 @@ test("a rule holds work in the inbox until a second person decides", async ({ de
   await admin.goto(`${demo.url}/access?tab=approval-rules`);
   await confirm(admin, "Add a rule", "Save the rule", { Name: "web", "On these hosts": "role=web", "On at least this many of them": "2" });
   await expect(row(admin, "web")).toContainText(/role=web\s*all but ping\s*2/);
+  await button(admin, "Add a rule").click();
+  await expectRefusal(admin, "Save the rule", { Name: "web" }, "exists already");
+  await answer(admin, "Back");
 
   // The admin has held the first password, so it could not be the second person's.
   await link(operator, "operator").click();
@@ -158,7 +171,9 @@ test("a standalone scheduler shows its health, and only an admin sets retention"
     await expectUnavailable(page, ["Drain"], page === admin ? "It is the only scheduler." : /manage_settings/);
   }
   await expect(row(admin, "leader").getByRole("cell").nth(2)).toHaveText("5");
-  await confirm(admin, "Edit", "Save, and delete what is older", { "Jobs and output": "45d" });
+  await button(admin, "Edit").click();
+  await expectRefusal(admin, "Save, and delete what is older", { "Jobs and output": "45" }, "Give a unit");
+  await answer(admin, "Save, and delete what is older", { "Jobs and output": "45d" });
   await expect(auditor.getByRole("definition")).toHaveText(["45d", "for ever"]);
   await expectUnavailable(auditor, ["Edit"], /manage_settings/);
 });

@@ -60,7 +60,9 @@ test("an operator writes a cron, whose rule is told in words, and an auditor fol
   await strip.getByRole("link", { name: /web-2, succeeded, [\d.]+ m?s$/ }).first().click();
   await expect(auditor.getByRole("log")).toContainText("<i>sent</i>");
 
-  await confirm(operator, "Run now", "Run it now");
+  await button(operator, "Run now").click();
+  await expect(operator.getByRole("dialog")).toContainText("3 hosts");
+  await answer(operator, "Run it now");
   await expect(link(operator, "web-3: succeeded")).toBeVisible();
   await operator.goBack();
   await expect(row(operator, "on request")).toContainText("succeeded");

@@ -12,7 +12,7 @@ import { text } from "node:stream/consumers";
 import { expect, type Page } from "@playwright/test";
 
 import type { Drover, Job } from "./drover.js";
-import { answer, button, confirm, expectUnavailable, field, link, row, test } from "./fixtures.js";
+import { answer, button, confirm, expectUnavailable, field, fill, link, row, test } from "./fixtures.js";
 
 /** A package whose Processor records what its Worker prints. */
 function diskModule(drover: Drover, version: string): Buffer {
@@ -87,6 +87,12 @@ test("a module is uploaded and activated, and its records are a table and a char
 test("a secret is added, replaced and removed, and its value is never shown", async ({ demo, admin, operator, auditor }) => {
   for (const page of [admin, operator, auditor]) await link(page, "Secrets").click();
   await confirm(admin, "Add a secret", "Save the secret", { Name: "prod-db", Value: "first-value", "Hosts that may have it": "role=db" });
+  await expect(row(admin, "prod-db")).toContainText("role=db");
+  await button(admin, "Add a secret").click();
+  await fill(admin, { Name: "prod-db", Value: "other-value", "Hosts that may have it": "*" });
+  await button(admin, "Save the secret").click();
+  await expect(admin.getByRole("alert")).toContainText("exists already");
+  await answer(admin, "Back");
   await button(row(admin, "prod-db"), "Replace").click();
   await expect(field(admin, "Value")).toBeEmpty();
   await answer(admin, "Save the secret", { Value: "second-value" });

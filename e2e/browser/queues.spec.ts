@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect, type Page } from "@playwright/test";
 
 import type { Job } from "./drover.js";
-import { answer, button, confirm, expectUnavailable, field, link, test } from "./fixtures.js";
+import { answer, button, confirm, expectUnavailable, field, link, row, test } from "./fixtures.js";
 
 const NEEDS_RUN = "This needs the run permission.";
 
@@ -49,6 +49,7 @@ test("a queue is checked as it is typed, saved in versions, and run by an operat
   await auditor.goto(`${demo.url}/queues/saved/release`);
   await expect(step(auditor, "ship")).toContainText("echo delivered");
   await expectUnavailable(auditor, ["Run"], NEEDS_RUN);
+  await expect(auditor.getByRole("status", { name: "Check of the file" })).toContainText("Not checked");
   await link(auditor, "the version before").click();
   await expect(field(auditor, "Queue file")).toHaveValue(/echo shipped/);
   await auditor.goBack();
@@ -119,7 +120,9 @@ test("a run is followed live, stopped, resumed and confirmed, and compared with 
 
   writeFileSync(mended, "");
   const second = await start();
-  for (const page of [operator, auditor]) await page.goto(`${demo.url}/queues/${second.id}`);
+  await auditor.goto(`${demo.url}/queues/${second.id}`);
+  await link(operator, "Approvals").click();
+  await link(row(operator, "deploy").filter({ hasText: "waiting" }), "deploy").click();
   await expectUnavailable(auditor, ["Confirm"], NEEDS_RUN);
   await link(auditor, "History").click();
   await confirm(operator, "Confirm", "Confirm the step");
@@ -140,6 +143,25 @@ test("a run is followed live, stopped, resumed and confirmed, and compared with 
   await grid.getByRole("link", { name: /^ship in .*: failed$/ }).click();
   await expect(auditor).toHaveURL(`${demo.url}/queues/${first.id}?step=ship`);
   await expect(output(auditor, "web-2")).toContainText("full");
+});
+
+test("a queue with a lost step goes on once a person says what happened", async ({ demo, admin }) => {
+  const steps = [
+    { id: "dump", target: "db-1", run: `echo dumping; ${demo.gate().command}` },
+    { id: "warn", target: "db-2", run: "true", needs: ["dump"], when: "failure" },
+  ];
+  const queue = await demo.api<Job>("POST", "/queues", { steps });
+  await admin.goto(`${demo.url}/queues/${queue.id}?step=dump`);
+  await expect(output(admin, "db-1")).toContainText("dumping");
+  await demo.api("POST", "/hosts/db-1/revoke");
+  await expect(state(admin)).toContainText("paused");
+  await expect(step(admin, "dump")).toContainText("lost");
+  await button(admin, "Resume").click();
+  await button(admin, "Resume the queue").click();
+  await expect(admin.getByRole("dialog").getByRole("alert")).toContainText("db-1");
+  await field(admin, "Hosts whose result was lost").selectOption("failed");
+  await answer(admin, "Resume the queue");
+  await expect(graph(admin).getByRole("link")).toHaveText([/failed/, /succeeded/]);
 });
 
 test("a wide graph pans and zooms, and holds still while its steps change", async ({ demo, admin }) => {
