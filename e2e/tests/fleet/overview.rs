@@ -39,6 +39,7 @@ fn sums_cover_what_the_caller_can_see_and_no_more() {
     // Which hosts said the same is something of what they said.
     let pinger = groups(&fleet.user("pinger", &[json!({"role": "viewer", "modules": ["ping"]})]));
     assert_eq!((hosts(&pinger), &pinger[1]["stdout"]), (json!([["h4"], ["h1", "h2", "h3"]]), &NONE));
+    assert!(pinger[1]["readable"] == false && all[1]["readable"] == true);
 
     api.run("h2", "true", NONE);
     let total = |api: &Api, state: &str| -> u64 {
@@ -54,6 +55,12 @@ fn sums_cover_what_the_caller_can_see_and_no_more() {
         [1, 1, 0, 1]
     );
     assert_eq!(fleet.cli(&["activity"]).ok().lines().count(), 25);
+
+    api.post("/hosts/h1/revoke", json!({})).ok();
+    let names = |query: &str| api.get(&format!("/host-index?{query}")).ok()["names"].clone();
+    assert_eq!(names("target=h*"), json!(["h1", "h2", "h3", "h4"]));
+    assert_eq!(names("target=h*&runnable=true"), json!(["h2", "h3", "h4"]));
+    assert_eq!(names("target=h1,h2&runnable=true"), json!(["h1", "h2"]));
 }
 
 #[test]
@@ -84,4 +91,11 @@ fn a_check_names_the_line_and_hints_come_only_when_asked_for() {
         column(&hinted.by_ref().take_while(|event| event["kind"] != "queue").collect::<Vec<_>>(), "kind");
     assert!(["config", "cron", "audit"].iter().all(|kind| kinds.contains(kind)), "{kinds}");
     assert_eq!(column(&api.list("/queues?name=one"), "name"), "one");
+
+    let gate = json!({"id": "gate", "confirm": true, "needs": ["a"]});
+    for (name, run) in [("early", "sleep 600"), ("due", "true")] {
+        api.post("/queues", json!({"name": name, "steps": [{"id": "a", "target": "h1", "run": run}, gate]}))
+            .ok();
+    }
+    eventually("one queue waits", || column(&api.list("/queues?waiting=true"), "name") == "due");
 }

@@ -1,6 +1,6 @@
 //! A queue's graph. It is laid out once, and only the state of each step is painted again.
 
-use drover_display::layout::{Layout, lay_out};
+use drover_display::layout::{Layout, NODE_HEIGHT, NODE_WIDTH, lay_out};
 use drover_model::graph::Graph;
 use drover_model::queues::{QueueSpec, When};
 use leptos::html;
@@ -10,7 +10,7 @@ use super::{View, alert, block, button, dynamic, span, status};
 use crate::address;
 
 const ZOOMS: std::ops::RangeInclusive<f64> = 0.1..=2.0;
-/// Smaller text cannot be read, so a graph that does not fit at this zoom opens at its start.
+/// Smaller text cannot be read, so a graph that does not fit at this zoom opens at its chosen or failed step.
 const LEAST_FIRST_ZOOM: f64 = 0.7;
 
 /// A step's state, and a few words more on it.
@@ -50,16 +50,21 @@ pub fn graph(spec: &QueueSpec, paints: Option<Memo<Vec<Paint>>>) -> View {
         }
         .into_any()
     };
+    let has_failed = |paint: &Paint| status::look(paint.0).1 == "bad";
+    let notable = (spec.steps().iter().position(|step| Some(&step.id) == chosen.read_untracked().as_ref()))
+        .or_else(|| paints?.with_untracked(|paints| paints.iter().position(has_failed)));
+    let centre = notable.map(|at| (corners[at].0 + NODE_WIDTH / 2, corners[at].1 + NODE_HEIGHT / 2));
     let nodes: Vec<View> = spec.steps().iter().zip(corners).enumerate().map(node).collect();
     canvas(
         view! { <svg width=width height=height aria-hidden="true"><path d=edges /></svg>{nodes} }.into_any(),
         f64::from(width),
         f64::from(height),
+        centre.unwrap_or_default(),
     )
 }
 
 /// Pans by dragging, scrolling and the arrow keys; zooms by its buttons, and by pinching or Ctrl and the wheel.
-fn canvas(content: View, width: f64, height: f64) -> View {
+fn canvas(content: View, width: f64, height: f64, first_centre: (u32, u32)) -> View {
     let (frame, zoom) = (NodeRef::<html::Div>::new(), RwSignal::new(1.0));
     let fitting = move || {
         let room = |frame: web_sys::HtmlDivElement| {
@@ -67,7 +72,17 @@ fn canvas(content: View, width: f64, height: f64) -> View {
         };
         frame.get_untracked().map_or(1.0, room).clamp(*ZOOMS.start(), 1.0)
     };
-    frame.on_load(move |_| zoom.set(fitting().max(LEAST_FIRST_ZOOM)));
+    frame.on_load(move |frame| {
+        let first = fitting().max(LEAST_FIRST_ZOOM);
+        let offset = move |centre: u32, size: i32| f64::from(centre) * first - f64::from(size / 2);
+        zoom.set(first);
+        request_animation_frame(move || {
+            frame.scroll_to_with_x_and_y(
+                offset(first_centre.0, frame.client_width()),
+                offset(first_centre.1, frame.client_height()),
+            )
+        });
+    });
     // The middle of the view stays where it is.
     let zoom_by = move |factor: f64| {
         let (before, Some(frame)) = (zoom.get_untracked(), frame.get_untracked()) else { return };

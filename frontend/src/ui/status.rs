@@ -17,7 +17,7 @@ pub fn look(state: &str) -> (&'static str, &'static str) {
         "revoked" | "disabled" => ("⊘", "bad"),
         "unreachable" | "offline" | "not_ready" => ("○", "warn"),
         "overdue" | "missed" | "conflict" | "mismatched" => ("!", "warn"),
-        "paused" | "awaiting_approval" | "waiting" | "draining" => ("‖", "warn"),
+        "paused" | "awaiting_approval" | "waiting" | "draining" => ("II", "warn"),
         "pending" | "draft" => ("○", "idle"),
         _ => ("–", "idle"),
     }

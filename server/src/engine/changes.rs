@@ -165,7 +165,7 @@ impl State {
     }
 
     fn act(&mut self, mut changes: Changes) {
-        changes.settings.into_iter().for_each(|(link, settings)| settings.send(&link));
+        SentSettings::send_all(&self.app, changes.settings);
         // Before instructions, so that a host gives a cron up before the scheduler's first run of it arrives.
         for (host_id, link, set) in changes.cron_sets {
             super::assignments::send(&self.app, host_id, &link, &set);

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use drover_link::Link;
+use drover_model::system::EventKind;
 use drover_schema::Configuration;
 use drover_schema::methods::Configure;
 
 use super::state::Turn;
+use crate::app::App;
 
 #[derive(Clone)]
 pub struct SentSettings {
@@ -20,9 +22,19 @@ impl SentSettings {
         self.is_applied.load(Ordering::Relaxed)
     }
 
-    pub fn send(self, link: &Link) {
-        let reply = link.call::<Configure>(&self.configuration);
-        tokio::spawn(async move { self.is_applied.store(reply.await.is_ok(), Ordering::Relaxed) });
+    /// Live views hear once, when all the hosts have answered.
+    pub fn send_all(app: &App, all: Vec<(Link, Self)>) {
+        let send = |(link, sent): (Link, Self)| {
+            let reply = link.call::<Configure>(&sent.configuration);
+            tokio::spawn(async move { sent.is_applied.store(reply.await.is_ok(), Ordering::Relaxed) })
+        };
+        if !all.is_empty() {
+            let (app, replies) = (app.clone(), futures_util::future::join_all(all.into_iter().map(send)));
+            tokio::spawn(async move {
+                replies.await;
+                app.events.hint(EventKind::Config);
+            });
+        }
     }
 }
 

@@ -84,10 +84,13 @@ pub fn describe(app: &App, caller: &Caller, queue: &QueueRow, steps: Vec<StepSta
     }
 }
 
-async fn waits_for_a_person(app: &App, queue: &QueueRow) -> Result<bool> {
+async fn waits_for_a_person(app: &App, listed: &QueueRow) -> Result<bool> {
+    let mut reader = app.store.read().await?;
+    // The row of a list has no steps.
+    let Some(queue) = reader.queue(&listed.record.id).await? else { return Ok(false) };
     Ok(queue.status.state == QueueState::Running
         && queue.spec.steps().iter().any(|step| step.confirm == Some(true))
-        && app.store.read().await?.steps(queue).await?.iter().any(|step| step.state == StepState::Waiting))
+        && reader.steps(&queue).await?.iter().any(|step| step.state == StepState::Waiting))
 }
 
 pub async fn list(

@@ -141,7 +141,7 @@ pub fn grants() -> View {
         parts![
             holder,
             &grant.role,
-            grant.hosts.as_ref().map(code),
+            grant.hosts.as_ref().map_or_else(|| quiet("all"), code),
             tags(limits),
             quiet(&grant.created_by),
             remove(grant)

@@ -37,9 +37,18 @@ fn subjects(entry: &AuditEntry) -> View {
         id("queue_id").map(|id| link(&format!("/queues/{id}"), "queue")),
         id("cron_id").map(|id| link(&format!("/crons/{id}"), "cron")),
     ];
-    let named = ["/name", "/after/name", "/before/name", "/summary", "/params/command", "/why"]
-        .iter()
-        .find_map(|path| entry.details.pointer(path)?.as_str());
+    let named = [
+        "/name",
+        "/after/name",
+        "/before/name",
+        "/after/scope",
+        "/before/scope",
+        "/summary",
+        "/params/command",
+        "/why",
+    ]
+    .iter()
+    .find_map(|path| entry.details.pointer(path)?.as_str());
     span("names", parts![links, named.map(|text| quiet(shorten(text, 50)))])
 }
 

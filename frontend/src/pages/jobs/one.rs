@@ -32,8 +32,13 @@ pub fn page(id: String) -> View {
         };
         stack![
             dynamic(move || job.with(top)),
-            panel(padded(parts![results::totals(id.get_value(), outcomes)])),
-            panel(padded(parts![described(&spec)])),
+            block(
+                "pair",
+                parts![
+                    panel(padded(parts![results::totals(id.get_value(), outcomes)])),
+                    panel(padded(parts![described(&spec)]))
+                ]
+            ),
             keyed(move || host.get().unwrap_or_default(), below),
         ]
     })

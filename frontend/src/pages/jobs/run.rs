@@ -14,8 +14,12 @@ const BATCHES_SHOWN: usize = 12;
 pub fn page() -> View {
     let [target, module, from] = ["target", "module", "from"].map(|name| param(name).get_untracked());
     let body = match from {
-        Some(id) => load(live::ONCE, move || GetJob { id: id.clone(), ..GetJob::default() })
-            .once_loaded(|job| editor(spec_of(&job))),
+        Some(id) => {
+            load(live::ONCE, move || GetJob { id: id.clone(), ..GetJob::default() }).once_loaded(move |job| {
+                let spec = spec_of(&job);
+                editor(JobSpec { target: target.clone().unwrap_or(spec.target.clone()), ..spec })
+            })
+        }
         None => editor(JobSpec {
             target: target.unwrap_or_default(),
             module: module.unwrap_or_default(),

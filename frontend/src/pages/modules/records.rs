@@ -77,6 +77,7 @@ fn chart(page: &Page<Record>, chosen: Option<String>) -> Option<View> {
     }
     let choices = numbers
         .iter()
+        .filter(|_| numbers.len() > 1)
         .take(MAX_COLUMNS)
         .map(|key| anchor("tag", &address::with(&[("field", key)]), key == field, key.view()));
     Some(card(
