@@ -15,7 +15,7 @@ const LAYER: usize = 20;
 pub fn in_a_browser(bench: &Bench) {
     let fleet = bench.fleet(1);
     let id = |made: Value| made["id"].as_str().expect("an id").to_owned();
-    let log = fleet.api.run("h1", "seq 100000", Value::Null);
+    let log = fleet.api.start("h1", "seq 100000", Value::Null);
     let step = |at: usize| {
         let earlier = || format!("s{}", (at / LAYER - 1) * LAYER + fastrand::usize(..LAYER));
         let needs: std::collections::BTreeSet<String> =
@@ -33,7 +33,7 @@ pub fn in_a_browser(bench: &Bench) {
     let (took, job) = seconds(|| fleet.api.post("/jobs?wait=60", everywhere).ok());
     row("a job on them all", format!("{took:.1} s, {}", job["counts"]));
 
-    let ids = [("BENCH_JOB", id(job)), ("BENCH_LOG", id(log)), ("BENCH_QUEUE", queue)];
+    let ids = [("BENCH_JOB", id(job)), ("BENCH_LOG", log), ("BENCH_QUEUE", queue)];
     let printed = fleet.scheduler.log();
     let link = printed.split_whitespace().find(|word| word.contains("/sign-in#")).expect("a sign-in link");
     let status = Command::new("npx")

@@ -39,7 +39,7 @@ fn warnings(host: &Host) -> String {
 }
 
 pub fn names(client: &Client, target: Option<String>) -> Outcome {
-    client.call_and_show(GetHostIndex { target, runnable: None }, |index| index.names.join("\n"))
+    client.call_and_show(GetHostIndex { target, ..GetHostIndex::default() }, |index| index.names.join("\n"))
 }
 
 pub fn list(client: &Client, target: Option<String>, mismatched: Option<bool>) -> Outcome {

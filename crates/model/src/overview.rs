@@ -12,6 +12,7 @@ outputs! {
     pub struct HostIndex {
         /// In the order of `/hosts`, whose `cursor` may be any of these in lower case.
         pub names: Vec<String>,
+        pub total: u32,
         /// Of those: how many are offline and not revoked, how many are revoked, and which have a conflict.
         pub offline: u32,
         pub revoked: u32,
@@ -72,6 +73,8 @@ operations! {
         pub target: Option<String>,
         /// Only those that a job would go to, which leaves out a revoked host unless the target names it.
         pub runnable: Option<bool>,
+        /// Leave out the names and the terms.
+        pub brief: Option<bool>,
     } -> HostIndex;
 
     /// Counts the jobs of each of the last 24 hours, among those that you can see.

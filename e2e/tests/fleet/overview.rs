@@ -58,6 +58,8 @@ fn sums_cover_what_the_caller_can_see_and_no_more() {
 
     api.post("/hosts/h1/revoke", json!({})).ok();
     let names = |query: &str| api.get(&format!("/host-index?{query}")).ok()["names"].clone();
+    let brief = api.get("/host-index?brief=true").ok();
+    assert_eq!((&brief["total"], &brief["revoked"], &brief["names"]), (&json!(4), &json!(1), &json!([])));
     assert_eq!(names("target=h*"), json!(["h1", "h2", "h3", "h4"]));
     assert_eq!(names("target=h*&runnable=true"), json!(["h2", "h3", "h4"]));
     assert_eq!(names("target=h1,h2&runnable=true"), json!(["h1", "h2"]));

@@ -12,8 +12,8 @@ use crate::pages::prelude::*;
 use crate::ui::charts::{self, Column};
 
 pub fn page() -> View {
-    let hosts = load(live::HOSTS, GetHostIndex::default);
-    let has_hosts = move || hosts.get().is_some_and(|index| !index.names.is_empty());
+    let hosts = load(live::HOSTS, || GetHostIndex { brief: Some(true), ..GetHostIndex::default() });
+    let has_hosts = move || hosts.get().is_some_and(|index| index.total > 0);
     let body = hosts.once_loaded(move |_| {
         keyed(
             move || has_hosts().to_string(),
@@ -71,7 +71,7 @@ fn overview(hosts: Remote<drover_model::overview::HostIndex>) -> View {
                 "/hosts?target=is%3Aoffline",
                 "offline",
                 Some((hosts.offline as usize, false)),
-                format!("of {}", count(hosts.names.len(), "host"))
+                format!("of {}", count(hosts.total, "host"))
             ),
             tile(
                 "Failed jobs",

@@ -95,7 +95,7 @@ fn matches(text: Signal<String>) -> View {
             .map(|text| text.parse::<Target>().map(|_| text))
     });
     let found = live::load_if(HOSTS, move || {
-        Some(GetHostIndex { target: Some(parsed.get()?.ok()?), runnable: Some(true) })
+        Some(GetHostIndex { target: Some(parsed.get()?.ok()?), runnable: Some(true), brief: None })
     });
     let note = dynamic(move || match (parsed.get(), found.get()) {
         (None, _) => {

@@ -28,7 +28,7 @@ const OUTPUTS_AT_ONCE: usize = 8;
 pub async fn host_index(
     app: App,
     caller: Caller,
-    GetHostIndex { target, runnable }: GetHostIndex,
+    GetHostIndex { target, runnable, brief }: GetHostIndex,
 ) -> Result<HostIndex> {
     caller.require_somewhere(Permission::View)?;
     let (target, fleet) = (target.as_deref().unwrap_or("*").parse::<Target>()?, app.fleet.read());
@@ -37,10 +37,14 @@ pub async fn host_index(
         if runnable == Some(true) { host.gets_work_for(&target) } else { target.matches(host.candidate()) }
     }) {
         let record = &host.record;
-        index.names.push(record.name.clone());
+        index.total += 1;
         index.revoked += u32::from(record.revoked);
         index.offline += u32::from(!record.revoked && host.link.is_none());
         index.conflicts.extend(record.conflict.as_ref().map(|_| record.name.clone()));
+        if brief == Some(true) {
+            continue;
+        }
+        index.names.push(record.name.clone());
         if terms.len() < MAX_TERMS {
             terms.extend(record.labels.iter().map(|(key, value)| ("", key, value)));
             terms.extend(

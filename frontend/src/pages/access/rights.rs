@@ -44,7 +44,8 @@ fn abilities(grant: &Grant, role: &Role) -> Vec<&'static str> {
 fn grant_card(grant: &Grant, role: Option<&Role>) -> View {
     let target = grant.hosts.clone().unwrap_or("*".into());
     let (href, shown) = (address::to("/hosts", &[("target", &target)]), code(&target));
-    let hosts = load(live::HOSTS, move || GetHostIndex { target: Some(target.clone()), runnable: None });
+    let hosts =
+        load(live::HOSTS, move || GetHostIndex { target: Some(target.clone()), ..GetHostIndex::default() });
     let matched = dynamic(move || {
         hosts.get().map(|index| link(&href, format!("{} now", count(index.names.len(), "host")))).view()
     });

@@ -145,7 +145,7 @@ fn spec(values: Values, job: Option<JobForm>, queue: Option<QueueSpec>) -> Resul
 }
 
 pub fn matched(job: &JobSpec) -> View {
-    let asked = GetHostIndex { target: Some(job.target.clone()), runnable: Some(true) };
+    let asked = GetHostIndex { target: Some(job.target.clone()), runnable: Some(true), brief: None };
     let hosts = load(live::ONCE, move || asked.clone());
     dynamic(move || {
         hosts.get().map(|index| text![""; format!("It matches {} now: {}.", count(index.names.len(), "host"), some_of(&index.names, 8))]).view()

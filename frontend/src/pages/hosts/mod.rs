@@ -72,7 +72,7 @@ fn fleet() -> View {
             if flaw.get().is_some() { before.cloned().flatten() } else { typed.get() }
         },
     );
-    let index = load(live::HOSTS, move || GetHostIndex { target: target.get(), runnable: None });
+    let index = load(live::HOSTS, move || GetHostIndex { target: target.get(), ..GetHostIndex::default() });
     let total = Memo::new(move |_| index.get().map_or(0, |index| index.names.len()));
     let scroller = Scroller::new(ROW_PX, total.into());
     let details = load(live::HOSTS, move || {

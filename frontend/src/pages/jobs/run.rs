@@ -93,10 +93,11 @@ fn plan(batches: &[u32], max_failures: Option<&str>) -> View {
 
 fn live_plan(values: Values) -> View {
     let found = load_if(live::HOSTS, move || {
-        values
-            .optional("target")
-            .filter(|text| text.parse::<Target>().is_ok())
-            .map(|target| GetHostIndex { target: Some(target), runnable: Some(true) })
+        values.optional("target").filter(|text| text.parse::<Target>().is_ok()).map(|target| GetHostIndex {
+            target: Some(target),
+            runnable: Some(true),
+            brief: None,
+        })
     });
     dynamic(move || {
         let Some(total) = found.get().map(|index| index.names.len() as u32).filter(|total| *total > 0) else {

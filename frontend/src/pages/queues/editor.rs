@@ -199,6 +199,7 @@ fn running(spec: QueueSpec, saved: Option<QueueDefinition>, is_changed: bool) ->
             (!all.is_empty()).then(|| drover_model::overview::GetHostIndex {
                 target: Some(all.clone()),
                 runnable: Some(true),
+                brief: None,
             })
         });
         let matched = dynamic(move || {
