@@ -167,6 +167,10 @@ impl Session {
             self.client
                 .set_acl(&folder, &[self.public(), vec![Acl::new(Permission::CREATE, agent)]].concat(), None)
                 .await?;
+            // A new right fires no watch, and the host may have been refused a moment ago.
+            if !is_registered {
+                self.client.set_data(&format!("{folder}/{CONFIG}"), &json(&host.config), None).await?;
+            }
         }
         Ok(is_registered)
     }
