@@ -9,7 +9,7 @@ use drover_schema::methods::{
     Beat, DataTransport, Enrol, Method, Process, ReadFile, ReportProgress, SayHello, TransportStored,
     WriteFile,
 };
-use drover_schema::{Captured, Opening, Reinstruct, StoredResult, StoredStream, Verdict};
+use drover_schema::{Captured, ChunkRequest, Opening, Reinstruct, StoredResult, StoredStream, Verdict};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::app::App;
@@ -94,10 +94,17 @@ fn take_from_agent(app: &App, transfers: &Transfers, leader: &Link, call: Call) 
             }
             None => leader.relay(call),
         },
-        ReadFile::NAME | WriteFile::NAME if has_database() => transfers.take(app, call),
+        ReadFile::NAME if has_database() && knows_file(app, &call) => transfers.take(app, call),
+        WriteFile::NAME if has_database() => transfers.take(app, call),
         ReadFile::NAME | WriteFile::NAME | ReportProgress::NAME | Beat::NAME => leader.relay(call),
         _ => call.refuse_unknown(),
     }
+}
+
+/// What this scheduler has read of the database may be older than the upload.
+fn knows_file(app: &App, call: &Call) -> bool {
+    let request = call.field::<ChunkRequest>(1).ok().flatten();
+    request.is_some_and(|request| app.directory().stock.file(&request.blob.digest).is_ok())
 }
 
 async fn deliver(app: App, host_id: String, leader: Link, mut call: Call, _turn: OwnedSemaphorePermit) {
