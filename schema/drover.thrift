@@ -19,6 +19,20 @@ struct Blob {
   3: required string ticket
 }
 
+// One link in the chain of release keys. Both are in hex.
+struct ReleaseKey {
+  1: required string publicKey
+  2: required string signature  // by the key before it
+}
+
+// What was signed of the build in `content`.
+struct SignedBuild {
+  1: required string version
+  2: required string platform
+  3: required string signature
+  4: required list<ReleaseKey> keys
+}
+
 struct instruct {
   1: string instruct            // the module
   2: string id                  // the execution
@@ -33,8 +47,9 @@ struct instruct {
   17: optional map<string,string> secrets  // from variable to value
   18: optional string moduleVersion
   19: optional Blob modulePackage
-  20: optional Blob content     // for `put`
+  20: optional Blob content     // for `put` and `agent-update`
   21: optional i64 configVersion  // the host's settings must be at least this new
+  22: optional SignedBuild build
 }
 
 enum Ending {
@@ -87,6 +102,17 @@ struct Attachment {
   2: required i64 maxRunning
   3: required string rebootCommand
   4: required string allowedModules  // the path of the host's own list
+  5: optional string version    // the agent's, unless it is on trial
+  6: optional string failedAttempt  // the last update that was rolled back, and why
+  7: optional string failure
+}
+
+// A build that the keeper has stored, for the agent to try.
+struct Proposal {
+  1: required string version
+  2: required string digest
+  3: required i32 withinS
+  4: required string attempt
 }
 
 // What a host's keeper knows. Anything else was either never started or is already delivered.
@@ -94,6 +120,7 @@ struct Holdings {
   1: required string journalId
   2: required i64 journalSeq    // counts the commands that the journal has ever admitted
   3: required list<string> executions
+  4: optional string version    // the keeper's
 }
 
 struct Heartbeat {
@@ -101,11 +128,13 @@ struct Heartbeat {
   2: required i64 wallMs
   3: required i64 certificateExpiresMs
   4: optional map<string,string> facts
+  5: optional string releaseKey // the last that it has heard of
 }
 
 struct HeartbeatReply {
   1: optional HostCertificate renewed
   2: optional list<string> schedulers  // in a cluster: the addresses of those that take agents
+  3: optional list<ReleaseKey> releaseKeys  // the oldest first, if the last is news
 }
 
 struct Hello {
@@ -201,6 +230,7 @@ struct CrontabFile {
   2: optional string user
   3: required binary text
   4: optional string error
+  5: optional bool isTask       // a job of Windows's Task Scheduler, as XML
 }
 
 struct Configuration {
@@ -349,4 +379,6 @@ service PeerService {
 // Between an agent and its keeper, on a local socket.
 service KeeperService extends AgentService {
   Holdings attach(1: Attachment attachment)
+  // From the keeper. The next agent to attach, not counting one on trial, shows how it went.
+  oneway void propose(1: Proposal proposal)
 }

@@ -1,4 +1,4 @@
-//! Reads the files of the host's own cron daemon. Never writes them.
+//! Reads the files of the host's own cron daemon or Task Scheduler. Never writes them.
 
 use std::fs;
 use std::io::{self, Read};
@@ -14,7 +14,34 @@ const MAX_BYTES: u64 = 4 << 20;
 /// A file, and whose it is.
 type Found = (PathBuf, io::Result<Option<String>>);
 
+/// Each is named as Task Scheduler shows it, by its folders and its own name.
+fn tasks(root: &Path) -> Vec<CrontabFile> {
+    let top = root.join("System32").join("Tasks");
+    let (mut to_visit, mut files, mut room) = (vec![top.clone()], Vec::new(), MAX_BYTES);
+    while let Some(path) = to_visit.pop() {
+        let read = match path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            true => fs::read_dir(&path)
+                .map(|entries| to_visit.extend(entries.flatten().map(|entry| entry.path())))
+                .map(|()| None),
+            false => contents(&path, &mut room).map(Some),
+        };
+        let (text, error) = match read {
+            Ok(Some(text)) => (text, None),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => (Vec::new(), Some(error.to_string())),
+            _ => continue,
+        };
+        let path = format!("\\{}", path.strip_prefix(&top).unwrap_or(&path).display());
+        files.push(CrontabFile { path, user: None, text, error, is_task: Some(true) });
+    }
+    files.sort();
+    files
+}
+
 pub fn read(root: &Path) -> Vec<CrontabFile> {
+    if cfg!(windows) { tasks(root) } else { crontabs(root) }
+}
+
+fn crontabs(root: &Path) -> Vec<CrontabFile> {
     let is_leftover = |name: &str| {
         name.starts_with(['.', '#'])
             || name.contains(".dpkg-")
@@ -39,7 +66,13 @@ pub fn read(root: &Path) -> Vec<CrontabFile> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             Err(error) => (None, Vec::new(), Some(error.to_string())),
         };
-        Some(CrontabFile { path: format!("/{}", path.strip_prefix(root).ok()?.display()), user, text, error })
+        Some(CrontabFile {
+            path: format!("/{}", path.strip_prefix(root).ok()?.display()),
+            user,
+            text,
+            error,
+            is_task: None,
+        })
     });
     files.collect()
 }

@@ -56,7 +56,7 @@ async fn keep(access: Access, host_name: String, found: watch::Sender<Found>) {
                 loop {
                     let mut watch = Watch::default();
                     let config_version =
-                        session.register_host(&host_name, env!("CARGO_PKG_VERSION"), &mut watch).await?;
+                        session.register_host(&host_name, crate::VERSION, &mut watch).await?;
                     found.send_replace(Found {
                         schedulers: session.schedulers(&mut watch).await?,
                         config_version,

@@ -8,15 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use drover_link::{Calls, JoinToken, Link};
-use drover_schema::methods::{Attach, Beat, Enrol, SayHello};
-use drover_schema::{Attachment, Heartbeat, Hello, PROTOCOLS, Refusal};
+use drover_model::releases::Component;
+use drover_schema::methods::{Attach, Beat, Enrol, Method, Propose, SayHello};
+use drover_schema::{Attachment, Heartbeat, Hello, PROTOCOLS, Proposal, Refusal, ReleaseKey};
+use drover_update::{Build, Builds, Candidate, signing};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backoff::Backoff;
 use crate::identity::{Enrolment, Identity};
 use crate::registration::Registration;
 use crate::schedulers::Choice;
-use crate::{Options, dial, facts, keeper, relay};
+use crate::{Options, VERSION, dial, facts, keeper, rehearsal, relay};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const HEARTBEATS_PER_FACT_CHECK: usize = 12;
@@ -25,6 +27,8 @@ const TRIAL_TIME: Duration = Duration::from_secs(2);
 enum Failure {
     Passing(anyhow::Error),
     Permanent(anyhow::Error),
+    /// No fault: a new build is to be tried.
+    Proposed,
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Failure {
@@ -39,9 +43,16 @@ fn heed(refusal: Option<Refusal>) -> Result<(), Failure> {
     Err(if permanent { Failure::Permanent(error) } else { Failure::Passing(error) })
 }
 
+fn propose(builds: &Builds, Proposal { version, digest, within_s, attempt }: Proposal) -> anyhow::Result<()> {
+    builds.propose(Candidate { build: Build { version, digest }, within_s: within_s as u32, attempt })
+}
+
 struct Agent<'a> {
     options: &'a Options,
+    builds: Builds,
     place: String,
+    /// The last release key that a scheduler has told of.
+    release_key: Option<String>,
     identity: Identity,
     keeper: Option<(Link, Calls)>,
     registration: &'a mut Option<Registration>,
@@ -58,7 +69,7 @@ fn own_name(options: &Options) -> String {
     options.name.clone().unwrap_or_else(drover_startup::host_name)
 }
 
-/// Returns only when trying again cannot help.
+/// Returns when a new build is to be tried, or with --enrol once it is enrolled. It fails only when trying again cannot help.
 pub async fn stay_connected(
     options: &Options,
     folder: &Path,
@@ -78,7 +89,9 @@ pub async fn stay_connected(
     );
     let mut agent = Agent {
         options,
+        builds: Builds::new(folder, Component::Agent),
         place,
+        release_key: None,
         identity,
         keeper: None,
         registration,
@@ -88,10 +101,28 @@ pub async fn stay_connected(
         backoff: Backoff::default(),
         last_complaint: String::new(),
     };
+    if options.enrol {
+        return match &agent.identity.enrolment {
+            Some(enrolment) => {
+                tracing::info!("already enrolled as {}", enrolment.name);
+                Ok(())
+            }
+            None => match agent.enrol().await {
+                Err(Failure::Passing(error) | Failure::Permanent(error)) => Err(error),
+                _ => Ok(()),
+            },
+        };
+    }
+    if drover_update::is_on_trial() {
+        rehearsal::run(options).await.context("this build's keeper does not work")?;
+    }
     agent.register();
     loop {
         let Err(failure) = agent.connect().await;
         let complaint = match failure {
+            Failure::Proposed => return Ok(()),
+            // The build that it is to replace may still be welcome.
+            Failure::Permanent(error) if drover_update::is_on_trial() => return Err(error),
             Failure::Permanent(error) => {
                 keeper::forget_crons();
                 return Err(error);
@@ -140,7 +171,7 @@ impl Agent<'_> {
     /// Held while the scheduler is out of reach, so that the keeper stays and fires this host's crons.
     async fn hold_keeper(&mut self) -> anyhow::Result<()> {
         if self.keeper.as_ref().is_none_or(|(link, _)| link.is_closed()) {
-            self.keeper = Some(keeper::connect(self.options).await?);
+            self.keeper = Some(keeper::connect(self.options, ".".as_ref()).await?);
         }
         Ok(())
     }
@@ -189,7 +220,11 @@ impl Agent<'_> {
         // Each link gets its own connection to the keeper, which serves one at a time. So the holdings
         // include all that came over any earlier link, and what they lack was never started.
         let (keeper, mut from_keeper) = self.keeper.take().expect("connected above");
+        let (failed_attempt, failure) = self.builds.failure().unzip();
         let attachment = Attachment {
+            version: (!drover_update::is_on_trial()).then(|| VERSION.into()),
+            failed_attempt,
+            failure,
             host_name: enrolment.name.clone(),
             max_running: self.options.max_running.get() as i64,
             reboot_command: self.options.reboot_command.clone(),
@@ -197,11 +232,17 @@ impl Agent<'_> {
         };
         let holdings = keeper.call::<Attach>(&attachment).await.context("the keeper has gone")?;
         let (earlier_sessions, session) = self.identity.begin_session();
-        let (options, facts) = (self.options, facts::gather(&self.options.boot_id_file));
+        let (options, builds, keeper_version) = (self.options, self.builds.clone(), holdings.version.clone());
+        let gather = || {
+            let mut facts = facts::gather(options.boot_id_file.as_deref());
+            facts.extend(keeper_version.clone().map(|version| ("keeper_version".into(), version)));
+            facts
+        };
+        let facts = gather();
         let hello = Hello {
             oldest_protocol: *PROTOCOLS.start(),
             newest_protocol: *PROTOCOLS.end(),
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: VERSION.into(),
             place: self.place.clone(),
             earlier_sessions,
             session,
@@ -229,13 +270,16 @@ impl Agent<'_> {
             loop {
                 tokio::select! {
                     call = from_scheduler.next() => relay::from_scheduler(call.context("lost the link")?, &keeper, options, &config_version),
-                    call = from_keeper.next() => relay::from_keeper(call.context("the keeper has gone")?, &scheduler),
+                    call = from_keeper.next() => match call.context("the keeper has gone")? {
+                        mut call if call.method() == Propose::NAME => return propose(&builds, call.argument::<Propose>()?),
+                        call => relay::from_keeper(call, &scheduler),
+                    },
                 }
             }
         };
-        let ending: anyhow::Result<Infallible> = tokio::select! {
-            ending = relaying => ending,
-            ending = self.beat(&address, &scheduler, facts, &config_version) => ending,
+        let ending = tokio::select! {
+            ending = relaying => ending.map_or_else(Failure::Passing, |()| Failure::Proposed),
+            Err(error) = self.beat(&address, &scheduler, facts, gather, &config_version) => Failure::Passing(error),
         };
         // A link that fails as soon as it is made keeps backing off.
         if connected_at.elapsed() > self.backoff.within {
@@ -245,7 +289,7 @@ impl Agent<'_> {
                 self.choice.suspect(&address);
             }
         }
-        Ok(ending?)
+        Err(ending)
     }
 
     fn heartbeat(&self, facts: Option<BTreeMap<String, String>>) -> Heartbeat {
@@ -256,6 +300,7 @@ impl Agent<'_> {
             wall_ms: drover_startup::wall_ms(),
             certificate_expires_ms,
             facts,
+            release_key: self.release_key.clone(),
         }
     }
 
@@ -264,17 +309,26 @@ impl Agent<'_> {
         address: &str,
         scheduler: &Link,
         mut reported: BTreeMap<String, String>,
+        gather: impl Fn() -> BTreeMap<String, String>,
         config_version: &Cell<i64>,
     ) -> anyhow::Result<Infallible> {
         let mut count = 0;
         loop {
             count += 1;
-            let changed = (count % HEARTBEATS_PER_FACT_CHECK == 0)
-                .then(|| facts::gather(&self.options.boot_id_file))
-                .filter(|facts| *facts != reported);
+            let changed =
+                (count % HEARTBEATS_PER_FACT_CHECK == 0).then(&gather).filter(|facts| *facts != reported);
             let reply =
                 scheduler.call::<Beat>(&self.heartbeat(changed.clone())).await.context("lost the link")?;
             reported = changed.unwrap_or(reported);
+            if drover_update::is_on_trial() {
+                drover_update::report_ready(VERSION);
+            }
+            if let Some(chain) = reply.release_keys {
+                match signing::pin(".".as_ref(), &ReleaseKey::pairs(&chain)) {
+                    Ok(_) => self.release_key = chain.last().map(|last| last.public_key.clone()),
+                    Err(error) => tracing::warn!("{error:#}"),
+                }
+            }
             match reply.renewed.map(|certificate| self.identity.renew(certificate)) {
                 Some(Ok(())) => {
                     tracing::info!("renewed this host's certificate");

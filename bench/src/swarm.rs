@@ -54,6 +54,7 @@ async fn join(token: &JoinToken, number: usize) -> Result<()> {
     link.close("enrolled");
     let certificate = enrolled.certificate.with_context(|| format!("{:?}", enrolled.refusal))?;
     let heartbeat = move |facts: Option<BTreeMap<String, String>>| Heartbeat {
+        release_key: None,
         clock_ms: began.elapsed().as_millis() as i64,
         wall_ms: chrono::Utc::now().timestamp_millis(),
         certificate_expires_ms: certificate.expires_ms,
@@ -67,7 +68,12 @@ async fn join(token: &JoinToken, number: usize) -> Result<()> {
         place: name.clone(),
         earlier_sessions: Vec::new(),
         session: name.clone(),
-        holdings: Holdings { journal_id: name.clone(), journal_seq: 0, executions: Vec::new() },
+        holdings: Holdings {
+            version: None,
+            journal_id: name.clone(),
+            journal_seq: 0,
+            executions: Vec::new(),
+        },
         heartbeat: heartbeat(Some(facts.map(|(name, value)| (name.into(), value.into())).into())),
     };
     let key = PrivatePkcs8KeyDer::from(key.as_ref().to_vec()).into();

@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::task::block_in_place;
 
 use crate::client::Client;
-use crate::{DASHBOARD, print};
+use crate::{PROGRAM, print};
 
 #[derive(Args)]
 pub struct Demo {
@@ -47,7 +47,8 @@ impl Demo {
             drover_server::Storage { data: Some(folder.clone()), database: None, key_file: None };
         (options.listen, options.advertise) = (self.listen, None);
         (options.cluster.zookeeper, options.cluster.zookeeper_ca) = (Vec::new(), None);
-        let scheduler = Scheduler::start(options, DASHBOARD).await?;
+        let scheduler =
+            Scheduler::start(options, drover_server::Program { can_restart: false, ..PROGRAM }).await?;
 
         let token = std::fs::read_to_string(folder.join("admin.token")).context("cannot read admin.token")?;
         let client = Client::new(
@@ -81,7 +82,7 @@ Ctrl-C stops it."#,
             token = quoted(&folder.join("admin.token")),
             drover = quoted(&drover),
         ));
-        scheduler.run_until(drover_startup::stop_signal()).await
+        scheduler.run_until(drover_startup::os::stop_signal()).await.map(drop)
     }
 
     /// Three of every five are web hosts, and the others database hosts.

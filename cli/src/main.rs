@@ -12,18 +12,22 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use drover_model::{Error, ErrorKind, Result};
-use drover_server::{Asset, Scheduler};
+use drover_server::{Asset, Ending, Program, Scheduler};
 
 use self::client::Client;
-use self::commands::{access, audit, crons, files, hosts, jobs, modules, queues, run, secrets, system};
+use self::commands::{
+    access, audit, backup, crons, files, hosts, jobs, modules, queues, releases, run, secrets, system,
+};
 
 static DASHBOARD: &[Asset] = include!(concat!(env!("OUT_DIR"), "/dashboard.rs"));
+static PROGRAM: Program =
+    Program { version: drover_update::own_version!(), dashboard: DASHBOARD, can_restart: true };
 
 /// Runs work on a fleet of machines, and keeps the record of it.
 #[derive(Parser)]
 #[command(
     name = "drover",
-    version,
+    version = PROGRAM.version,
     after_help = "Exit status: 0 all succeeded, 1 something did not, 2 refused or bad usage."
 )]
 struct Cli {
@@ -86,6 +90,13 @@ enum Command {
     Audit(audit::Command),
     #[command(flatten)]
     System(system::Command),
+    /// Sign, publish and roll out builds of the agent and the scheduler
+    #[command(subcommand)]
+    Release(releases::Command),
+    /// Save all that is in the database to a file, while the scheduler runs
+    Backup(backup::Backup),
+    /// On a stopped scheduler's machine: bring a backup back into a new data folder, or an empty --database
+    Restore(backup::Restore),
     /// Sign in, and remember the scheduler and the session
     Login(login::Login),
     /// End the remembered session
@@ -113,12 +124,33 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    /// For those that open the database, and so must be of the version that the scheduler has been updated to.
+    fn storage(&self) -> Option<&drover_server::Storage> {
+        match self {
+            Self::Server(options) | Self::Recover { options, .. } | Self::Migrate(options) => {
+                Some(&options.storage)
+            }
+            Self::Backup(backup) => backup.storage(),
+            Self::Restore(restore) => Some(&restore.options.storage),
+            _ => None,
+        }
+    }
+}
+
 /// Whether everything that a command asked for succeeded.
 type Outcome = Result<bool>;
 
 fn main() -> ExitCode {
     let cli: Cli = drover_startup::parse();
     let is_json = cli.json;
+    if let Some(storage) = cli.command.storage() {
+        let server = if let Command::Server(options) = &cli.command { Some(options) } else { None };
+        server.inspect(|options| drover_startup::init_logs(options.common.log));
+        if let Some(code) = drover_update::launch(&storage.builds(), PROGRAM.version, server.is_some()) {
+            return code;
+        }
+    }
     drover_server::install_tls_provider();
     match dispatch(cli) {
         Ok(true) => ExitCode::SUCCESS,
@@ -158,10 +190,13 @@ fn dispatch(Cli { command, json, reason }: Cli) -> Outcome {
         Command::System(command) => command.run(&client()?),
         Command::Login(command) => command.run(json),
         Command::Logout => login::logout(json),
-        Command::Server(options) => {
-            drover_startup::init_logs(options.common.log);
-            in_runtime(serve(*options))
-        }
+        Command::Release(command) => command.run(client, json),
+        Command::Backup(command) => command.run(client, json),
+        Command::Restore(command) => command.run(json),
+        Command::Server(options) => match block_on(serve(*options))? {
+            Ending::Stop => Ok(true),
+            Ending::Restart => Ok(drover_update::restart() == ExitCode::SUCCESS),
+        },
         Command::Demo(demo) => in_runtime(demo.run()),
         Command::Recover { options, user } => in_runtime(async move {
             let token = drover_server::recover(&options.storage, &user).await?;
@@ -199,21 +234,25 @@ fn dispatch(Cli { command, json, reason }: Cli) -> Outcome {
     }
 }
 
-fn in_runtime(work: impl Future<Output = anyhow::Result<()>>) -> Outcome {
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::internal(error.to_string()))?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
-    outcome.map(|()| true).map_err(|error| Error::internal(format!("{error:#}")))
+    outcome.map_err(|error| Error::internal(format!("{error:#}")))
 }
 
-async fn serve(options: drover_server::Options) -> anyhow::Result<()> {
+fn in_runtime(work: impl Future<Output = anyhow::Result<()>>) -> Outcome {
+    block_on(work).map(|()| true)
+}
+
+async fn serve(options: drover_server::Options) -> anyhow::Result<Ending> {
     let token_file = options.storage.folder().join("admin.token");
-    let scheduler = Scheduler::start(options, DASHBOARD).await?;
+    let scheduler = Scheduler::start(options, PROGRAM).await?;
     if let Some(link) = &scheduler.sign_in_link {
         print::line(&format!(
             "Sign in once, within a day, at {link}\nThe admin's API token is in {}",
             token_file.display()
         ));
     }
-    scheduler.run_until(drover_startup::stop_signal()).await
+    scheduler.run_until(drover_update::stop_signal()).await
 }

@@ -192,7 +192,7 @@ pub fn try_out(source: &Path, params: BTreeMap<String, String>, is_tasker: bool)
         Output::Stderr => print::output(bytes, true),
     };
     let called = runtime.block_on(async {
-        pools.call(&module, Part::Worker(&call), limits, drover_startup::stop_signal(), sink).await
+        pools.call(&module, Part::Worker(&call), limits, drover_startup::os::stop_signal(), sink).await
     });
     let (called, stdout) = (
         called.map_err(|error| Error::internal(error.to_string()))?,

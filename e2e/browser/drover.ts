@@ -1,12 +1,14 @@
 // The real product, on loopback and in a temporary folder.
 
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { execFile } from "node:child_process";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { promisify } from "node:util";
 
 import { expect } from "@playwright/test";
 
-import { freePort, Program } from "./processes.js";
+import { BIN, freePort, Program } from "./processes.js";
 
 export interface List<T> {
   items: T[];
@@ -85,6 +87,14 @@ export class Drover {
       DROVER_DATA: join(this.folder, host),
       DROVER_REBOOT_COMMAND: "false",
     });
+  }
+
+  /** Signs a build with the CLI, as an operator does. */
+  async publishAgent(version: string, build: string): Promise<void> {
+    const [key, env] = [join(this.folder, "release.key"), { DROVER_URL: this.url, DROVER_TOKEN: this.token }];
+    const release = (...words: string[]) => promisify(execFile)(join(BIN, "drover"), ["release", ...words], { env });
+    if (!existsSync(key)) await release("keygen", key);
+    await release("publish", build, "--component=agent", `--version=${version}`, `--key=${key}`);
   }
 
   async online(host: string): Promise<void> {

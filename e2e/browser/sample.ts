@@ -160,6 +160,8 @@ export async function fill(drover: Drover) {
   const longJob = await post("/jobs?wait=60", shell("ci-1", "appctl build"));
   const failedJob = await post("/jobs?wait=60", { ...shell("role=web or role=db", "appctl check"), reason: "Before the sale" });
   const runningJob = await post("/jobs", { ...shell("role=web", "appctl reindex"), batch: "2" });
+  await drover.publishAgent("0.2.0", "/bin/false");
+  await post("/jobs?wait=60", { target: "ci-1", module: "agent-update", params: { version: "0.2.0" } });
   // Last, since it would hold up the work above.
   await drover.api("PUT", "/approval-rules/databases", { hosts: "role=db", min_hosts: 2, approver_groups: ["ops"] });
   const heldJob = await post("/jobs", { ...shell("role=db", "appctl upgrade"), batch: "1", reason: "Security patch" });

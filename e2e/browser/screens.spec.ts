@@ -30,6 +30,7 @@ const PAGES = {
   modules: "/modules",
   secrets: "/secrets",
   webhooks: "/webhooks",
+  releases: "/releases",
   users: "/access",
   groups: "/access?tab=groups",
   roles: "/access?tab=roles",

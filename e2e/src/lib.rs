@@ -8,6 +8,7 @@ mod cluster;
 mod fleet;
 mod postgres;
 mod process;
+mod releases;
 mod scheduler;
 mod zookeeper;
 
@@ -19,5 +20,6 @@ pub use postgres::Postgres;
 pub use process::{
     Process, binary, eventually, free_port, is_alive, memory_kib, signal, tool, try_memory_kib,
 };
+pub use releases::NEXT;
 pub use scheduler::Scheduler;
 pub use zookeeper::ZooKeeper;

@@ -32,6 +32,8 @@ pub const ONCE: On = On { kinds: &[], id: None };
 pub const HOSTS: On = On { kinds: &[EventKind::Host, EventKind::Config], id: None };
 pub const JOBS: On = On { kinds: &[EventKind::Job, EventKind::Execution], id: None };
 pub const QUEUES: On = On { kinds: &[EventKind::Queue, EventKind::Step], id: None };
+pub const VERSIONS: On =
+    On { kinds: &[EventKind::Host, EventKind::Config, EventKind::Job, EventKind::Execution], id: None };
 pub const CRONS: On = On { kinds: &[EventKind::Cron], id: None };
 pub const CONFIG: On = On { kinds: &[EventKind::Config], id: None };
 pub const AUDIT: On = On { kinds: &[EventKind::Audit], id: None };

@@ -289,6 +289,176 @@ impl TSerializable for Blob {
 }
 
 //
+// ReleaseKey
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct ReleaseKey {
+  pub public_key: String,
+  pub signature: String,
+}
+
+impl ReleaseKey {
+  pub fn new(public_key: String, signature: String) -> ReleaseKey {
+    ReleaseKey {
+      public_key,
+      signature,
+    }
+  }
+}
+
+impl TSerializable for ReleaseKey {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<ReleaseKey> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_string()?;
+          f_2 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("ReleaseKey.public_key", &f_1)?;
+    verify_required_field_exists("ReleaseKey.signature", &f_2)?;
+    let ret = ReleaseKey {
+      public_key: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      signature: f_2.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("ReleaseKey");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("publicKey", TType::String, 1))?;
+    o_prot.write_string(&self.public_key)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("signature", TType::String, 2))?;
+    o_prot.write_string(&self.signature)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// SignedBuild
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct SignedBuild {
+  pub version: String,
+  pub platform: String,
+  pub signature: String,
+  pub keys: Vec<ReleaseKey>,
+}
+
+impl SignedBuild {
+  pub fn new(version: String, platform: String, signature: String, keys: Vec<ReleaseKey>) -> SignedBuild {
+    SignedBuild {
+      version,
+      platform,
+      signature,
+      keys,
+    }
+  }
+}
+
+impl TSerializable for SignedBuild {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<SignedBuild> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<String> = None;
+    let mut f_3: Option<String> = None;
+    let mut f_4: Option<Vec<ReleaseKey>> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_string()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_string()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<ReleaseKey> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
+          for _ in 0..list_ident.size {
+            let list_elem_0 = ReleaseKey::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_0);
+          }
+          i_prot.read_list_end()?;
+          f_4 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("SignedBuild.version", &f_1)?;
+    verify_required_field_exists("SignedBuild.platform", &f_2)?;
+    verify_required_field_exists("SignedBuild.signature", &f_3)?;
+    verify_required_field_exists("SignedBuild.keys", &f_4)?;
+    let ret = SignedBuild {
+      version: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      platform: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      signature: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      keys: f_4.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("SignedBuild");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("version", TType::String, 1))?;
+    o_prot.write_string(&self.version)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("platform", TType::String, 2))?;
+    o_prot.write_string(&self.platform)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("signature", TType::String, 3))?;
+    o_prot.write_string(&self.signature)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("keys", TType::List, 4))?;
+    o_prot.write_list_begin(&TListIdentifier::new(TType::Struct, self.keys.len() as i32))?;
+    for e in &self.keys {
+      e.write_to_out_protocol(o_prot)?;
+    }
+    o_prot.write_list_end()?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
 // Instruct
 //
 
@@ -309,10 +479,11 @@ pub struct Instruct {
   pub module_package: Option<Blob>,
   pub content: Option<Blob>,
   pub config_version: Option<i64>,
+  pub build: Option<SignedBuild>,
 }
 
 impl Instruct {
-  pub fn new<F1, F2, F3, F10, F11, F12, F13, F14, F15, F16, F17, F18, F19, F20, F21>(instruct: F1, id: F2, param: F3, job_id: F10, timeout_ms: F11, run_as: F12, deadline_ms: F13, cancel: F14, variables: F15, slot: F16, secrets: F17, module_version: F18, module_package: F19, content: F20, config_version: F21) -> Instruct where F1: Into<Option<String>>, F2: Into<Option<String>>, F3: Into<Option<BTreeMap<String, String>>>, F10: Into<Option<String>>, F11: Into<Option<i64>>, F12: Into<Option<String>>, F13: Into<Option<i64>>, F14: Into<Option<bool>>, F15: Into<Option<BTreeMap<String, String>>>, F16: Into<Option<Slot>>, F17: Into<Option<BTreeMap<String, String>>>, F18: Into<Option<String>>, F19: Into<Option<Blob>>, F20: Into<Option<Blob>>, F21: Into<Option<i64>> {
+  pub fn new<F1, F2, F3, F10, F11, F12, F13, F14, F15, F16, F17, F18, F19, F20, F21, F22>(instruct: F1, id: F2, param: F3, job_id: F10, timeout_ms: F11, run_as: F12, deadline_ms: F13, cancel: F14, variables: F15, slot: F16, secrets: F17, module_version: F18, module_package: F19, content: F20, config_version: F21, build: F22) -> Instruct where F1: Into<Option<String>>, F2: Into<Option<String>>, F3: Into<Option<BTreeMap<String, String>>>, F10: Into<Option<String>>, F11: Into<Option<i64>>, F12: Into<Option<String>>, F13: Into<Option<i64>>, F14: Into<Option<bool>>, F15: Into<Option<BTreeMap<String, String>>>, F16: Into<Option<Slot>>, F17: Into<Option<BTreeMap<String, String>>>, F18: Into<Option<String>>, F19: Into<Option<Blob>>, F20: Into<Option<Blob>>, F21: Into<Option<i64>>, F22: Into<Option<SignedBuild>> {
     Instruct {
       instruct: instruct.into(),
       id: id.into(),
@@ -329,6 +500,7 @@ impl Instruct {
       module_package: module_package.into(),
       content: content.into(),
       config_version: config_version.into(),
+      build: build.into(),
     }
   }
 }
@@ -351,6 +523,7 @@ impl TSerializable for Instruct {
     let mut f_19: Option<Blob> = None;
     let mut f_20: Option<Blob> = None;
     let mut f_21: Option<i64> = None;
+    let mut f_22: Option<SignedBuild> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -370,9 +543,9 @@ impl TSerializable for Instruct {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, String> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_0 = i_prot.read_string()?;
-            let map_val_1 = i_prot.read_string()?;
-            val.insert(map_key_0, map_val_1);
+            let map_key_1 = i_prot.read_string()?;
+            let map_val_2 = i_prot.read_string()?;
+            val.insert(map_key_1, map_val_2);
           }
           i_prot.read_map_end()?;
           f_3 = Some(val);
@@ -401,9 +574,9 @@ impl TSerializable for Instruct {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, String> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_2 = i_prot.read_string()?;
-            let map_val_3 = i_prot.read_string()?;
-            val.insert(map_key_2, map_val_3);
+            let map_key_3 = i_prot.read_string()?;
+            let map_val_4 = i_prot.read_string()?;
+            val.insert(map_key_3, map_val_4);
           }
           i_prot.read_map_end()?;
           f_15 = Some(val);
@@ -416,9 +589,9 @@ impl TSerializable for Instruct {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, String> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_4 = i_prot.read_string()?;
-            let map_val_5 = i_prot.read_string()?;
-            val.insert(map_key_4, map_val_5);
+            let map_key_5 = i_prot.read_string()?;
+            let map_val_6 = i_prot.read_string()?;
+            val.insert(map_key_5, map_val_6);
           }
           i_prot.read_map_end()?;
           f_17 = Some(val);
@@ -438,6 +611,10 @@ impl TSerializable for Instruct {
         21 => {
           let val = i_prot.read_i64()?;
           f_21 = Some(val);
+        },
+        22 => {
+          let val = SignedBuild::read_from_in_protocol(i_prot)?;
+          f_22 = Some(val);
         },
         _ => {
           i_prot.skip(field_ident.field_type)?;
@@ -462,6 +639,7 @@ impl TSerializable for Instruct {
       module_package: f_19,
       content: f_20,
       config_version: f_21,
+      build: f_22,
     };
     Ok(ret)
   }
@@ -556,6 +734,11 @@ impl TSerializable for Instruct {
     if let Some(fld_var) = self.config_version {
       o_prot.write_field_begin(&TFieldIdentifier::new("configVersion", TType::I64, 21))?;
       o_prot.write_i64(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.build {
+      o_prot.write_field_begin(&TFieldIdentifier::new("build", TType::Struct, 22))?;
+      fld_var.write_to_out_protocol(o_prot)?;
       o_prot.write_field_end()?
     }
     o_prot.write_field_stop()?;
@@ -1013,15 +1196,21 @@ pub struct Attachment {
   pub max_running: i64,
   pub reboot_command: String,
   pub allowed_modules: String,
+  pub version: Option<String>,
+  pub failed_attempt: Option<String>,
+  pub failure: Option<String>,
 }
 
 impl Attachment {
-  pub fn new(host_name: String, max_running: i64, reboot_command: String, allowed_modules: String) -> Attachment {
+  pub fn new<F5, F6, F7>(host_name: String, max_running: i64, reboot_command: String, allowed_modules: String, version: F5, failed_attempt: F6, failure: F7) -> Attachment where F5: Into<Option<String>>, F6: Into<Option<String>>, F7: Into<Option<String>> {
     Attachment {
       host_name,
       max_running,
       reboot_command,
       allowed_modules,
+      version: version.into(),
+      failed_attempt: failed_attempt.into(),
+      failure: failure.into(),
     }
   }
 }
@@ -1033,6 +1222,9 @@ impl TSerializable for Attachment {
     let mut f_2: Option<i64> = None;
     let mut f_3: Option<String> = None;
     let mut f_4: Option<String> = None;
+    let mut f_5: Option<String> = None;
+    let mut f_6: Option<String> = None;
+    let mut f_7: Option<String> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -1056,6 +1248,18 @@ impl TSerializable for Attachment {
           let val = i_prot.read_string()?;
           f_4 = Some(val);
         },
+        5 => {
+          let val = i_prot.read_string()?;
+          f_5 = Some(val);
+        },
+        6 => {
+          let val = i_prot.read_string()?;
+          f_6 = Some(val);
+        },
+        7 => {
+          let val = i_prot.read_string()?;
+          f_7 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -1072,6 +1276,9 @@ impl TSerializable for Attachment {
       max_running: f_2.expect("auto-generated code should have checked for presence of required fields"),
       reboot_command: f_3.expect("auto-generated code should have checked for presence of required fields"),
       allowed_modules: f_4.expect("auto-generated code should have checked for presence of required fields"),
+      version: f_5,
+      failed_attempt: f_6,
+      failure: f_7,
     };
     Ok(ret)
   }
@@ -1090,6 +1297,113 @@ impl TSerializable for Attachment {
     o_prot.write_field_begin(&TFieldIdentifier::new("allowedModules", TType::String, 4))?;
     o_prot.write_string(&self.allowed_modules)?;
     o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.version {
+      o_prot.write_field_begin(&TFieldIdentifier::new("version", TType::String, 5))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.failed_attempt {
+      o_prot.write_field_begin(&TFieldIdentifier::new("failedAttempt", TType::String, 6))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.failure {
+      o_prot.write_field_begin(&TFieldIdentifier::new("failure", TType::String, 7))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    o_prot.write_field_stop()?;
+    o_prot.write_struct_end()
+  }
+}
+
+//
+// Proposal
+//
+
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Proposal {
+  pub version: String,
+  pub digest: String,
+  pub within_s: i32,
+  pub attempt: String,
+}
+
+impl Proposal {
+  pub fn new(version: String, digest: String, within_s: i32, attempt: String) -> Proposal {
+    Proposal {
+      version,
+      digest,
+      within_s,
+      attempt,
+    }
+  }
+}
+
+impl TSerializable for Proposal {
+  fn read_from_in_protocol(i_prot: &mut dyn TInputProtocol) -> thrift::Result<Proposal> {
+    i_prot.read_struct_begin()?;
+    let mut f_1: Option<String> = None;
+    let mut f_2: Option<String> = None;
+    let mut f_3: Option<i32> = None;
+    let mut f_4: Option<String> = None;
+    loop {
+      let field_ident = i_prot.read_field_begin()?;
+      if field_ident.field_type == TType::Stop {
+        break;
+      }
+      let field_id = field_id(&field_ident)?;
+      match field_id {
+        1 => {
+          let val = i_prot.read_string()?;
+          f_1 = Some(val);
+        },
+        2 => {
+          let val = i_prot.read_string()?;
+          f_2 = Some(val);
+        },
+        3 => {
+          let val = i_prot.read_i32()?;
+          f_3 = Some(val);
+        },
+        4 => {
+          let val = i_prot.read_string()?;
+          f_4 = Some(val);
+        },
+        _ => {
+          i_prot.skip(field_ident.field_type)?;
+        },
+      };
+      i_prot.read_field_end()?;
+    }
+    i_prot.read_struct_end()?;
+    verify_required_field_exists("Proposal.version", &f_1)?;
+    verify_required_field_exists("Proposal.digest", &f_2)?;
+    verify_required_field_exists("Proposal.within_s", &f_3)?;
+    verify_required_field_exists("Proposal.attempt", &f_4)?;
+    let ret = Proposal {
+      version: f_1.expect("auto-generated code should have checked for presence of required fields"),
+      digest: f_2.expect("auto-generated code should have checked for presence of required fields"),
+      within_s: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      attempt: f_4.expect("auto-generated code should have checked for presence of required fields"),
+    };
+    Ok(ret)
+  }
+  fn write_to_out_protocol(&self, o_prot: &mut dyn TOutputProtocol) -> thrift::Result<()> {
+    let struct_ident = TStructIdentifier::new("Proposal");
+    o_prot.write_struct_begin(&struct_ident)?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("version", TType::String, 1))?;
+    o_prot.write_string(&self.version)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("digest", TType::String, 2))?;
+    o_prot.write_string(&self.digest)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("withinS", TType::I32, 3))?;
+    o_prot.write_i32(self.within_s)?;
+    o_prot.write_field_end()?;
+    o_prot.write_field_begin(&TFieldIdentifier::new("attempt", TType::String, 4))?;
+    o_prot.write_string(&self.attempt)?;
+    o_prot.write_field_end()?;
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
   }
@@ -1104,14 +1418,16 @@ pub struct Holdings {
   pub journal_id: String,
   pub journal_seq: i64,
   pub executions: Vec<String>,
+  pub version: Option<String>,
 }
 
 impl Holdings {
-  pub fn new(journal_id: String, journal_seq: i64, executions: Vec<String>) -> Holdings {
+  pub fn new<F4>(journal_id: String, journal_seq: i64, executions: Vec<String>, version: F4) -> Holdings where F4: Into<Option<String>> {
     Holdings {
       journal_id,
       journal_seq,
       executions,
+      version: version.into(),
     }
   }
 }
@@ -1122,6 +1438,7 @@ impl TSerializable for Holdings {
     let mut f_1: Option<String> = None;
     let mut f_2: Option<i64> = None;
     let mut f_3: Option<Vec<String>> = None;
+    let mut f_4: Option<String> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -1141,11 +1458,15 @@ impl TSerializable for Holdings {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_6 = i_prot.read_string()?;
-            val.push(list_elem_6);
+            let list_elem_7 = i_prot.read_string()?;
+            val.push(list_elem_7);
           }
           i_prot.read_list_end()?;
           f_3 = Some(val);
+        },
+        4 => {
+          let val = i_prot.read_string()?;
+          f_4 = Some(val);
         },
         _ => {
           i_prot.skip(field_ident.field_type)?;
@@ -1161,6 +1482,7 @@ impl TSerializable for Holdings {
       journal_id: f_1.expect("auto-generated code should have checked for presence of required fields"),
       journal_seq: f_2.expect("auto-generated code should have checked for presence of required fields"),
       executions: f_3.expect("auto-generated code should have checked for presence of required fields"),
+      version: f_4,
     };
     Ok(ret)
   }
@@ -1180,6 +1502,11 @@ impl TSerializable for Holdings {
     }
     o_prot.write_list_end()?;
     o_prot.write_field_end()?;
+    if let Some(ref fld_var) = self.version {
+      o_prot.write_field_begin(&TFieldIdentifier::new("version", TType::String, 4))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
   }
@@ -1195,15 +1522,17 @@ pub struct Heartbeat {
   pub wall_ms: i64,
   pub certificate_expires_ms: i64,
   pub facts: Option<BTreeMap<String, String>>,
+  pub release_key: Option<String>,
 }
 
 impl Heartbeat {
-  pub fn new<F4>(clock_ms: i64, wall_ms: i64, certificate_expires_ms: i64, facts: F4) -> Heartbeat where F4: Into<Option<BTreeMap<String, String>>> {
+  pub fn new<F4, F5>(clock_ms: i64, wall_ms: i64, certificate_expires_ms: i64, facts: F4, release_key: F5) -> Heartbeat where F4: Into<Option<BTreeMap<String, String>>>, F5: Into<Option<String>> {
     Heartbeat {
       clock_ms,
       wall_ms,
       certificate_expires_ms,
       facts: facts.into(),
+      release_key: release_key.into(),
     }
   }
 }
@@ -1215,6 +1544,7 @@ impl TSerializable for Heartbeat {
     let mut f_2: Option<i64> = None;
     let mut f_3: Option<i64> = None;
     let mut f_4: Option<BTreeMap<String, String>> = None;
+    let mut f_5: Option<String> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -1238,12 +1568,16 @@ impl TSerializable for Heartbeat {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, String> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_7 = i_prot.read_string()?;
-            let map_val_8 = i_prot.read_string()?;
-            val.insert(map_key_7, map_val_8);
+            let map_key_8 = i_prot.read_string()?;
+            let map_val_9 = i_prot.read_string()?;
+            val.insert(map_key_8, map_val_9);
           }
           i_prot.read_map_end()?;
           f_4 = Some(val);
+        },
+        5 => {
+          let val = i_prot.read_string()?;
+          f_5 = Some(val);
         },
         _ => {
           i_prot.skip(field_ident.field_type)?;
@@ -1260,6 +1594,7 @@ impl TSerializable for Heartbeat {
       wall_ms: f_2.expect("auto-generated code should have checked for presence of required fields"),
       certificate_expires_ms: f_3.expect("auto-generated code should have checked for presence of required fields"),
       facts: f_4,
+      release_key: f_5,
     };
     Ok(ret)
   }
@@ -1285,6 +1620,11 @@ impl TSerializable for Heartbeat {
       o_prot.write_map_end()?;
       o_prot.write_field_end()?
     }
+    if let Some(ref fld_var) = self.release_key {
+      o_prot.write_field_begin(&TFieldIdentifier::new("releaseKey", TType::String, 5))?;
+      o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
     o_prot.write_field_stop()?;
     o_prot.write_struct_end()
   }
@@ -1298,13 +1638,15 @@ impl TSerializable for Heartbeat {
 pub struct HeartbeatReply {
   pub renewed: Option<HostCertificate>,
   pub schedulers: Option<Vec<String>>,
+  pub release_keys: Option<Vec<ReleaseKey>>,
 }
 
 impl HeartbeatReply {
-  pub fn new<F1, F2>(renewed: F1, schedulers: F2) -> HeartbeatReply where F1: Into<Option<HostCertificate>>, F2: Into<Option<Vec<String>>> {
+  pub fn new<F1, F2, F3>(renewed: F1, schedulers: F2, release_keys: F3) -> HeartbeatReply where F1: Into<Option<HostCertificate>>, F2: Into<Option<Vec<String>>>, F3: Into<Option<Vec<ReleaseKey>>> {
     HeartbeatReply {
       renewed: renewed.into(),
       schedulers: schedulers.into(),
+      release_keys: release_keys.into(),
     }
   }
 }
@@ -1314,6 +1656,7 @@ impl TSerializable for HeartbeatReply {
     i_prot.read_struct_begin()?;
     let mut f_1: Option<HostCertificate> = None;
     let mut f_2: Option<Vec<String>> = None;
+    let mut f_3: Option<Vec<ReleaseKey>> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -1329,11 +1672,21 @@ impl TSerializable for HeartbeatReply {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_9 = i_prot.read_string()?;
-            val.push(list_elem_9);
+            let list_elem_10 = i_prot.read_string()?;
+            val.push(list_elem_10);
           }
           i_prot.read_list_end()?;
           f_2 = Some(val);
+        },
+        3 => {
+          let list_ident = i_prot.read_list_begin()?;
+          let mut val: Vec<ReleaseKey> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
+          for _ in 0..list_ident.size {
+            let list_elem_11 = ReleaseKey::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_11);
+          }
+          i_prot.read_list_end()?;
+          f_3 = Some(val);
         },
         _ => {
           i_prot.skip(field_ident.field_type)?;
@@ -1345,6 +1698,7 @@ impl TSerializable for HeartbeatReply {
     let ret = HeartbeatReply {
       renewed: f_1,
       schedulers: f_2,
+      release_keys: f_3,
     };
     Ok(ret)
   }
@@ -1361,6 +1715,15 @@ impl TSerializable for HeartbeatReply {
       o_prot.write_list_begin(&TListIdentifier::new(TType::String, fld_var.len() as i32))?;
       for e in fld_var {
         o_prot.write_string(e)?;
+      }
+      o_prot.write_list_end()?;
+      o_prot.write_field_end()?
+    }
+    if let Some(ref fld_var) = self.release_keys {
+      o_prot.write_field_begin(&TFieldIdentifier::new("releaseKeys", TType::List, 3))?;
+      o_prot.write_list_begin(&TListIdentifier::new(TType::Struct, fld_var.len() as i32))?;
+      for e in fld_var {
+        e.write_to_out_protocol(o_prot)?;
       }
       o_prot.write_list_end()?;
       o_prot.write_field_end()?
@@ -1439,8 +1802,8 @@ impl TSerializable for Hello {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<String> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_10 = i_prot.read_string()?;
-            val.push(list_elem_10);
+            let list_elem_12 = i_prot.read_string()?;
+            val.push(list_elem_12);
           }
           i_prot.read_list_end()?;
           f_5 = Some(val);
@@ -2348,8 +2711,8 @@ impl TSerializable for CronSet {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<Assignment> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_11 = Assignment::read_from_in_protocol(i_prot)?;
-            val.push(list_elem_11);
+            let list_elem_13 = Assignment::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_13);
           }
           i_prot.read_list_end()?;
           f_1 = Some(val);
@@ -2358,9 +2721,9 @@ impl TSerializable for CronSet {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, i64> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_12 = i_prot.read_string()?;
-            let map_val_13 = i_prot.read_i64()?;
-            val.insert(map_key_12, map_val_13);
+            let map_key_14 = i_prot.read_string()?;
+            let map_val_15 = i_prot.read_i64()?;
+            val.insert(map_key_14, map_val_15);
           }
           i_prot.read_map_end()?;
           f_2 = Some(val);
@@ -2444,8 +2807,8 @@ impl TSerializable for KeptCrons {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<Assignment> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_14 = Assignment::read_from_in_protocol(i_prot)?;
-            val.push(list_elem_14);
+            let list_elem_16 = Assignment::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_16);
           }
           i_prot.read_list_end()?;
           f_1 = Some(val);
@@ -2515,15 +2878,17 @@ pub struct CrontabFile {
   pub user: Option<String>,
   pub text: Vec<u8>,
   pub error: Option<String>,
+  pub is_task: Option<bool>,
 }
 
 impl CrontabFile {
-  pub fn new<F2, F4>(path: String, user: F2, text: Vec<u8>, error: F4) -> CrontabFile where F2: Into<Option<String>>, F4: Into<Option<String>> {
+  pub fn new<F2, F4, F5>(path: String, user: F2, text: Vec<u8>, error: F4, is_task: F5) -> CrontabFile where F2: Into<Option<String>>, F4: Into<Option<String>>, F5: Into<Option<bool>> {
     CrontabFile {
       path,
       user: user.into(),
       text,
       error: error.into(),
+      is_task: is_task.into(),
     }
   }
 }
@@ -2535,6 +2900,7 @@ impl TSerializable for CrontabFile {
     let mut f_2: Option<String> = None;
     let mut f_3: Option<Vec<u8>> = None;
     let mut f_4: Option<String> = None;
+    let mut f_5: Option<bool> = None;
     loop {
       let field_ident = i_prot.read_field_begin()?;
       if field_ident.field_type == TType::Stop {
@@ -2558,6 +2924,10 @@ impl TSerializable for CrontabFile {
           let val = i_prot.read_string()?;
           f_4 = Some(val);
         },
+        5 => {
+          let val = i_prot.read_bool()?;
+          f_5 = Some(val);
+        },
         _ => {
           i_prot.skip(field_ident.field_type)?;
         },
@@ -2572,6 +2942,7 @@ impl TSerializable for CrontabFile {
       user: f_2,
       text: f_3.expect("auto-generated code should have checked for presence of required fields"),
       error: f_4,
+      is_task: f_5,
     };
     Ok(ret)
   }
@@ -2592,6 +2963,11 @@ impl TSerializable for CrontabFile {
     if let Some(ref fld_var) = self.error {
       o_prot.write_field_begin(&TFieldIdentifier::new("error", TType::String, 4))?;
       o_prot.write_string(fld_var)?;
+      o_prot.write_field_end()?
+    }
+    if let Some(fld_var) = self.is_task {
+      o_prot.write_field_begin(&TFieldIdentifier::new("isTask", TType::Bool, 5))?;
+      o_prot.write_bool(fld_var)?;
       o_prot.write_field_end()?
     }
     o_prot.write_field_stop()?;
@@ -2651,9 +3027,9 @@ impl TSerializable for Configuration {
           let map_ident = i_prot.read_map_begin()?;
           let mut val: BTreeMap<String, String> = BTreeMap::new();
           for _ in 0..map_ident.size {
-            let map_key_15 = i_prot.read_string()?;
-            let map_val_16 = i_prot.read_string()?;
-            val.insert(map_key_15, map_val_16);
+            let map_key_17 = i_prot.read_string()?;
+            let map_val_18 = i_prot.read_string()?;
+            val.insert(map_key_17, map_val_18);
           }
           i_prot.read_map_end()?;
           f_3 = Some(val);
@@ -3238,8 +3614,8 @@ impl TSerializable for ApiAnswer {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<Vec<u8>> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_17 = i_prot.read_bytes()?;
-            val.push(list_elem_17);
+            let list_elem_19 = i_prot.read_bytes()?;
+            val.push(list_elem_19);
           }
           i_prot.read_list_end()?;
           f_1 = Some(val);
@@ -3413,8 +3789,8 @@ impl TSerializable for StoredResult {
           let list_ident = i_prot.read_list_begin()?;
           let mut val: Vec<StoredStream> = Vec::with_capacity(thrift::protocol::prealloc_size(list_ident.size));
           for _ in 0..list_ident.size {
-            let list_elem_18 = StoredStream::read_from_in_protocol(i_prot)?;
-            val.push(list_elem_18);
+            let list_elem_20 = StoredStream::read_from_in_protocol(i_prot)?;
+            val.push(list_elem_20);
           }
           i_prot.read_list_end()?;
           f_2 = Some(val);

@@ -64,3 +64,9 @@ impl Instruct {
         self.slot.as_ref().filter(|slot| slot.ticket.is_some())
     }
 }
+
+impl ReleaseKey {
+    pub fn pairs(chain: &[Self]) -> Vec<(&str, &str)> {
+        chain.iter().map(|link| (&*link.public_key, &*link.signature)).collect()
+    }
+}

@@ -44,6 +44,7 @@ methods! {
     TransportStored "transportStored" (StoredResult) -> String;
     Process "process" (Reinstruct) -> Verdict;
     // One-way: their replies are never sent.
+    Propose "propose" (Proposal) -> String;
     Open "open" (Opening) -> String;
     Carry "carry" (Carried) -> String;
     ReportProgress "progress" (Vec<Progress>) -> String;

@@ -90,6 +90,6 @@ macro_rules! structs {
 }
 
 structs!(Instruct, Reinstruct, Enrolment, Enrolled, Hello, Welcome, Heartbeat, HeartbeatReply);
-structs!(Attachment, Holdings, Progress, OutputRequest, OutputSlice);
+structs!(Attachment, Proposal, Holdings, Progress, OutputRequest, OutputSlice);
 structs!(CronSet, KeptCrons, CrontabFile, Configuration, ChunkRequest, Chunk, Failure);
 structs!(Follower, Carried, Opening, ApiCall, ApiAnswer, StoredResult, Verdict);

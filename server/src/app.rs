@@ -27,6 +27,7 @@ pub type App = Arc<Parts>;
 
 pub struct Parts {
     pub options: Options,
+    pub program: crate::Program,
     pub scheduler: Scheduler,
     pub store: Store,
     pub cluster: Cluster,

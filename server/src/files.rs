@@ -5,6 +5,7 @@ use drover_model::jobs::GET;
 use drover_model::{Error, ErrorKind, Result, Timestamp};
 use drover_schema::{Chunk, ChunkRequest};
 use drover_store::executions::{ExecutionFilter, ExecutionRow};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use crate::app::App;
@@ -12,7 +13,7 @@ use crate::caller::Caller;
 use crate::keys::sha256;
 use crate::stock::ticket;
 
-/// Unless a module, a cron, a saved queue or open work still needs it.
+/// Unless a module, a release, a cron, a saved queue or open work still needs it.
 pub const KEPT_S: u32 = 7 * 24 * 3600;
 
 pub async fn chunk(app: &App, file_id: &str, position: i64) -> Result<Vec<u8>> {
@@ -20,12 +21,19 @@ pub async fn chunk(app: &App, file_id: &str, position: i64) -> Result<Vec<u8>> {
     chunk.ok_or_else(|| Error::not_found("the file is no longer kept"))
 }
 
+/// A stored file's chunks, in order.
+pub fn chunks(app: &App, digest: &str) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
+    let (app, record) = (app.clone(), app.directory().stock.file(digest)?.clone());
+    let positions = stream::iter(0..record.file.size.div_ceil(CHUNK_BYTES as u64) as i64);
+    Ok(positions.then(move |position| {
+        let (app, id) = (app.clone(), record.id.clone());
+        async move { chunk(&app, &id, position).await }
+    }))
+}
+
 /// For a package, which is small.
 pub async fn whole(app: &App, digest: &str) -> Result<Vec<u8>> {
-    let (record, mut bytes) = (app.directory().stock.file(digest)?.clone(), Vec::new());
-    for position in 0..record.file.size.div_ceil(CHUNK_BYTES as u64) {
-        bytes.extend(chunk(app, &record.id, position as i64).await?);
-    }
+    let bytes: Vec<u8> = chunks(app, digest)?.try_concat().await?;
     if sha256(&bytes) == digest {
         Ok(bytes)
     } else {
@@ -96,6 +104,7 @@ pub async fn prune(app: &App, cutoff: Timestamp, ids_below: &str) -> Result<()> 
         .collect();
     let packages = directory.stock.modules.values().flat_map(|module| module.versions.values());
     packages.for_each(|version| stale.retain(|digest| **digest != version.digest));
+    stale.retain(|digest| directory.stock.shelf.releases.iter().all(|release| release.digest != **digest));
     if !stale.is_empty() {
         let mut users: Vec<_> = jobs
             .iter()

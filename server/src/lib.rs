@@ -4,9 +4,11 @@
 mod api;
 mod app;
 mod audit;
+mod backup;
 mod caller;
 mod certificates;
 mod cluster;
+mod code_page;
 mod crons;
 mod definitions;
 mod directory;
@@ -15,23 +17,30 @@ mod events;
 mod files;
 mod fleet;
 mod housekeeping;
+mod installer;
 mod keys;
 mod metrics;
 mod options;
 mod outbound;
 mod plan;
+mod restore;
+mod scheduled_tasks;
 mod service;
 mod startup;
 mod stock;
 mod storage;
+mod updates;
 mod webhooks;
 mod workshop;
 
 pub use api::{Asset, graphql_schema, openapi};
 pub use audit::verify_export;
+pub use backup::backup;
+pub use code_page::decode;
 pub use drover_link::tls::install_provider as install_tls_provider;
 pub use options::{Options, Storage};
-pub use startup::{Scheduler, recover};
+pub use restore::{Restored, restore};
+pub use startup::{Ending, Program, Scheduler, recover};
 pub use storage::migrate;
 
 fn now() -> drover_model::Timestamp {

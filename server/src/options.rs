@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use drover_model::releases::Component;
 use drover_startup::{Common, files};
 use drover_store::Location;
+use drover_update::Builds;
 
 /// Where the scheduler keeps things.
 #[derive(Args, Clone, Default)]
@@ -27,7 +29,11 @@ impl Storage {
         self.data.clone().unwrap_or_else(|| files::default_folder("drover"))
     }
 
-    pub(crate) fn key_file(&self) -> PathBuf {
+    pub fn builds(&self) -> Builds {
+        Builds::new(&self.folder().canonicalize().unwrap_or_else(|_| self.folder()), Component::Server)
+    }
+
+    pub fn key_file(&self) -> PathBuf {
         self.key_file.clone().unwrap_or_else(|| self.folder().join("master.key"))
     }
 

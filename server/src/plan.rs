@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use drover_model::access::Permission;
 use drover_model::batch::Rollout;
-use drover_model::jobs::{Approval, BUILT_IN, JobSpec, JobState};
+use drover_model::jobs::{Approval, BUILT_IN, JobSpec, JobState, UPDATE};
 use drover_model::queues::{QueueSpec, QueueState, StepSpec, StepTarget};
+use drover_model::releases::DEFAULT_BATCH;
 use drover_model::rights::{Kind, Rights, Rule, Work};
 use drover_model::target::Candidate;
 use drover_model::{Error, Result, names};
@@ -107,6 +108,11 @@ impl Planner<'_> {
     /// Against each version that the hosts would run.
     fn check_params(self, job: &JobSpec, hosts: &[&Host]) -> Result<()> {
         let (stock, mut checked) = (&self.directory.stock, HashSet::new());
+        if let Some(version) =
+            job.params.as_ref().and_then(|params| params.get("version")).filter(|_| job.module == UPDATE)
+        {
+            return crate::updates::check_rollout(&stock.shelf, version, hosts);
+        }
         for host in hosts {
             match stock.version_on(&job.module, host)? {
                 Some(version) if checked.insert(&version.digest) => {
@@ -163,7 +169,10 @@ impl Planner<'_> {
         self.job_on(spec, None, &hosts)
     }
 
-    pub fn job_on(self, spec: JobSpec, granted_as: Option<&str>, hosts: &[&Host]) -> Result<JobPlan> {
+    pub fn job_on(self, mut spec: JobSpec, granted_as: Option<&str>, hosts: &[&Host]) -> Result<JobPlan> {
+        if spec.module == UPDATE {
+            spec.batch.get_or_insert(DEFAULT_BATCH.into());
+        }
         Rollout::new(spec.batch.as_deref(), spec.max_failures.as_deref(), hosts.len() as u32)?;
         let mut clearance = Clearance { granted_as: granted_as.map(Into::into), ..Clearance::default() };
         let statuses = self.admit(&spec, hosts, &mut clearance)?;

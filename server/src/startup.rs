@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use drover_link::tls::{self, Credentials};
 use drover_startup::files;
 use drover_store::Location;
@@ -21,9 +21,25 @@ use crate::keys::Keys;
 use crate::options::{Options, Storage};
 use crate::service::console;
 use crate::workshop::Workshop;
-use crate::{certificates, fleet, housekeeping, never_fails, storage};
+use crate::{certificates, fleet, housekeeping, never_fails, storage, updates};
 
 const LEAVING_TIME: Duration = Duration::from_secs(5);
+
+/// What the program that runs a scheduler brings to it.
+#[derive(Clone, Copy)]
+pub struct Program {
+    pub version: &'static str,
+    /// Its files, or none.
+    pub dashboard: &'static [Asset],
+    /// Whether it heeds `Ending::Restart`, which an update needs.
+    pub can_restart: bool,
+}
+
+#[derive(PartialEq)]
+pub enum Ending {
+    Stop,
+    Restart,
+}
 
 pub struct Scheduler {
     app: App,
@@ -126,9 +142,9 @@ fn https_credentials(
 }
 
 impl Scheduler {
-    /// Returns once it takes requests. `dashboard` is the files of the dashboard, or none.
-    pub async fn start(options: Options, dashboard: &'static [Asset]) -> anyhow::Result<Self> {
-        drover_startup::raise_open_files_limit()?;
+    /// Returns once it takes requests.
+    pub async fn start(options: Options, program: Program) -> anyhow::Result<Self> {
+        drover_startup::os::raise_open_files_limit()?;
         options.check()?;
         let folder = files::make_folder(&options.storage.folder())?;
         let lock = storage::lock(&folder)?;
@@ -151,7 +167,7 @@ impl Scheduler {
             id: crate::new_id(),
             url: addresses.url,
             address: addresses.advertised,
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: program.version.into(),
             started_at: crate::now(),
             ..Default::default()
         };
@@ -159,6 +175,7 @@ impl Scheduler {
             workshop: Workshop::new(private_files(&options)?),
             cluster: Cluster::new(zookeeper, peer_address, *options.cluster.leader_timeout),
             options,
+            program,
             scheduler,
             store,
             keys,
@@ -191,10 +208,10 @@ impl Scheduler {
             tokio::net::TcpListener::from_std(thrift)?,
             acceptor,
         ));
-        tasks.spawn(api::serve(app.clone(), http, https, dashboard)?);
+        tasks.spawn(api::serve(app.clone(), http, https, program.dashboard)?);
         tasks.spawn(never_fails(crate::audit::chain_for_ever(app.clone())));
         tracing::info!("ready at {}; agents dial {}", app.scheduler.url, app.scheduler.address);
-        if dashboard.is_empty() {
+        if program.dashboard.is_empty() {
             tracing::warn!("{}", api::NO_DASHBOARD);
         }
         Ok(Self { app, tasks, membership, sign_in_link, _lock: lock })
@@ -215,11 +232,12 @@ impl Scheduler {
     }
 
     /// Runs until `stop` ends or a part fails. Commands go on without it, so it has only the lead to hand over.
-    pub async fn run_until(mut self, stop: impl Future) -> anyhow::Result<()> {
+    pub async fn run_until(mut self, stop: impl Future) -> anyhow::Result<Ending> {
         let outcome = tokio::select! {
-            _ = stop => Ok(()),
-            Some(ended) = self.tasks.join_next() => ended?,
-            ended = &mut self.membership => return ended?,
+            _ = stop => Ok(Ending::Stop),
+            () = updates::schedulers::until_restart(&self.app) => Ok(Ending::Restart),
+            Some(ended) = self.tasks.join_next() => ended?.map(|()| Ending::Stop),
+            ended = &mut self.membership => return ended?.map(|()| Ending::Stop),
         };
         let _ = timeout(LEAVING_TIME, self.app.audit.try_catch_up(&self.app)).await;
         self.app.cluster.is_stopping.send_replace(true);
@@ -232,12 +250,7 @@ impl Scheduler {
 
 /// Makes `user` an admin again and returns a token for them, whether or not a scheduler is running.
 pub async fn recover(storage: &Storage, user: &str) -> anyhow::Result<String> {
-    ensure!(
-        storage.key_file().exists(),
-        "{} does not exist; give the scheduler's --data",
-        storage.key_file().display()
-    );
-    let (store, keys) = storage::open(storage).await?;
+    let (store, keys) = storage::open_used(storage).await?;
     let token = console::recover(&store, &keys, user).await?;
     // So that a running scheduler knows the token by the time that it is printed.
     tokio::time::sleep(housekeeping::REFRESH_INTERVAL.mul_f32(2.5)).await;

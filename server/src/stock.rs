@@ -1,21 +1,23 @@
-//! What the scheduler can give a host besides an instruction: modules, files, secrets and settings.
+//! What the scheduler can give a host besides an instruction: modules, files, secrets, settings and releases.
 
 use std::collections::{BTreeMap, HashMap};
 
 use drover_model::host_config::{self, DEFAULT_OUTPUT_LIMIT_BYTES, HostConfig, HostSettings};
-use drover_model::jobs::{BUILT_IN, JobSpec, PUT};
-use drover_model::modules::ModuleVersion;
+use drover_model::jobs::{BUILT_IN, JobSpec, PUT, REBOOT, SHELL, UPDATE};
+use drover_model::modules::{Language, ModuleVersion};
 use drover_model::names::shorten;
 use drover_model::target::Target;
 use drover_model::{Error, Result};
-use drover_schema::{Blob, Configuration, Instruct};
+use drover_schema::{Blob, Configuration, Instruct, SignedBuild};
 use drover_store::Reader;
 use drover_store::documents::{ModuleRecord, SecretRecord, VersionRecord};
 use drover_store::files::FileRecord;
+use drover_store::releases::{SHELF_ID, Shelf};
 use serde_json::{Value, json};
 
 use crate::fleet::Host;
 use crate::keys::Keys;
+use crate::updates;
 
 #[derive(Default)]
 pub struct LiveModule {
@@ -34,6 +36,7 @@ pub struct Stock {
     /// By scope. None is ever removed, so the sum of their versions only rises.
     pub configs: BTreeMap<String, HostConfig>,
     pub config_version: i64,
+    pub shelf: Shelf,
 }
 
 impl LiveModule {
@@ -91,6 +94,7 @@ impl Stock {
             .map(|config| (config.scope.clone(), config))
             .collect();
         stock.config_version = stock.configs.values().map(|config| i64::from(config.version)).sum();
+        stock.shelf = reader.document(SHELF_ID).await?.unwrap_or_default();
         Ok(stock)
     }
 
@@ -126,6 +130,16 @@ impl Stock {
         version.map(Some).ok_or_else(|| {
             Error::invalid(format!("no version of `{name}` is active on {}", host.record.name))
         })
+    }
+
+    /// For what writes to a Windows console. The other modules speak UTF-8 everywhere.
+    pub fn code_page(&self, module: &str, host: &Host) -> Option<u16> {
+        let code_page = host.contact.facts.get("code_page")?.parse().ok()?;
+        let is_script = |version: Option<&ModuleVersion>| {
+            version.is_some_and(|version| version.manifest.language == Language::Shell)
+        };
+        ([SHELL, REBOOT].contains(&module) || self.version_on(module, host).is_ok_and(is_script))
+            .then_some(code_page)
     }
 
     pub fn file(&self, digest: &str) -> Result<&FileRecord> {
@@ -171,6 +185,18 @@ impl Stock {
         let content =
             instruct.param.as_ref().and_then(|params| params.get("digest")).filter(|_| job.module == PUT);
         instruct.content = content.map(|digest| blob(digest)).transpose()?;
+        if let Some(version) =
+            instruct.param.as_ref().and_then(|params| params.get("version")).filter(|_| job.module == UPDATE)
+        {
+            let release = updates::release_for(&self.shelf, version, host)?.clone();
+            instruct.content = Some(blob(&release.digest)?);
+            instruct.build = Some(SignedBuild {
+                version: release.version,
+                platform: release.platform,
+                signature: release.signature,
+                keys: updates::chain(&self.shelf),
+            });
+        }
         for (variable, SecretRecord { secret, sealed }) in self.secrets_on(job, host)? {
             let value = keys.master.open(&secret_purpose(&secret.name), sealed);
             let value = value.ok_or_else(|| {

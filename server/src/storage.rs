@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use drover_startup::files;
+use drover_store::audit::PendingEntry;
 use drover_store::cluster::Presence;
-use drover_store::{Location, Store, StoreError};
+use drover_store::{Location, Store, StoreError, Transaction};
 use serde_json::json;
 
 use crate::audit::search;
@@ -48,6 +49,43 @@ pub async fn open(storage: &Storage) -> anyhow::Result<(Store, Keys)> {
     Ok((store.keyed(&keys.document_secret), keys))
 }
 
+/// For a tool, which must not make a database or a key where the options point to none.
+pub async fn open_used(storage: &Storage) -> anyhow::Result<(Store, Keys)> {
+    let needed = [Some(storage.key_file()), storage.database.is_none().then(|| storage.sqlite_file())];
+    if let Some(missing) = needed.into_iter().flatten().find(|path| !path.exists()) {
+        anyhow::bail!(
+            "{} does not exist; give the scheduler's --data, --key-file and --database",
+            missing.display()
+        );
+    }
+    let store = Store::open(&storage.location()?).await.context("cannot open the database")?;
+    ensure!(!store.read().await?.is_unused().await?, "no scheduler has used that database");
+    let keys = Keys::load_or_create(&store, &storage.key_file()).await?;
+    Ok((store.keyed(&keys.document_secret), keys))
+}
+
+/// Returns how many rows it copied.
+pub async fn copy(source: &Store, target: &mut Transaction) -> drover_store::Result<usize> {
+    let index = |entry: &str| search::index(entry).map(|(_, indexing)| indexing).unwrap_or_default();
+    target.copy_from(&mut *source.snapshot().await?, index).await
+}
+
+/// Copies all into `storage.database`, with the audit entry that is made from the number of rows.
+pub async fn fill_empty(
+    storage: &Storage,
+    source: &Store,
+    entry: impl FnOnce(usize) -> Option<PendingEntry>,
+) -> anyhow::Result<usize> {
+    let target = Store::open(&storage.location()?).await.context("cannot open the PostgreSQL database")?;
+    let _presence = claim(&target, false).await?;
+    let mut transaction = target.begin().await?;
+    ensure!(transaction.is_unused().await?, "a scheduler has used that database already; give an empty one");
+    let rows = copy(source, &mut transaction).await?;
+    transaction.record_audit(entry(rows).into_iter().collect()).await?;
+    transaction.commit().await?;
+    Ok(rows)
+}
+
 pub async fn claim(store: &Store, is_shared: bool) -> drover_store::Result<Option<Presence>> {
     let began = Instant::now();
     loop {
@@ -67,15 +105,10 @@ pub async fn migrate(storage: &Storage) -> anyhow::Result<usize> {
     ensure!(path.exists(), "{} does not exist; give the scheduler's --data", path.display());
     let _lock = lock(&storage.folder()).context("stop the scheduler first")?;
     let (source, keys) = open(&origin).await?;
-    let target = Store::open(&storage.location()?).await.context("cannot open the PostgreSQL database")?;
-    let _presence = claim(&target, false).await?;
-    let mut transaction = target.begin().await?;
-    ensure!(transaction.is_unused().await?, "a scheduler has used that database already; give an empty one");
-    let index = |entry: &str| search::index(entry).map(|(_, indexing)| indexing).unwrap_or_default();
-    let rows = transaction.copy_from(&mut *source.snapshot().await?, index).await?;
-    let entry = console::console().entry("console.migrate").details(json!({"rows": rows}));
-    transaction.record_audit(vec![entry.into_pending(&keys)]).await?;
-    transaction.commit().await?;
+    let entry = |rows| {
+        Some(console::console().entry("console.migrate").details(json!({"rows": rows})).into_pending(&keys))
+    };
+    let rows = fill_empty(storage, &source, entry).await?;
     source.close().await;
     // A scheduler that started on the old copy would fire every cron a second time.
     std::fs::rename(&path, moved(&path))

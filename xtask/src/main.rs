@@ -1,5 +1,7 @@
 //! The project's chores: `cargo xtask TASK`. Uses only the standard library, so that it starts at once.
 
+mod dist;
+mod release_check;
 mod sabotage;
 mod setup;
 mod shell;
@@ -17,6 +19,7 @@ usage: cargo xtask TASK [ARGUMENTS]
            with --cluster: three schedulers, PostgreSQL and ZooKeeper
   test     lint and test everything
   bench    measure a release build; arguments name the benchmarks to run
+  dist     make the tarballs, the .deb packages and the Windows agent, in target/dist
   schema   regenerate the Thrift types, openapi.json and schema.graphql
   release-check
            the checks that are too long for every change; arguments name some of them";
@@ -26,7 +29,8 @@ fn main() -> ExitCode {
     let outcome = match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("demo", rest)) => tasks::demo(rest),
         Some(("test", [])) => tasks::test(),
-        Some(("release-check", rest)) => tasks::release_check(rest),
+        Some(("release-check", rest)) => release_check::run_parts(rest),
+        Some(("dist", [])) => dist::make(),
         Some(("bench", rest)) => tasks::bench(rest),
         Some(("schema", [])) => thrift::regenerate().and_then(|()| tasks::export_contracts()),
         _ => Err(USAGE.into()),

@@ -35,25 +35,36 @@ pub fn program(name: &str, package: &str) -> Outcome<PathBuf> {
     find(name).ok_or_else(|| format!("`{name}` is still not on PATH after installing {package}").into())
 }
 
+fn has_target(target: &str) -> bool {
+    output(&mut command("rustc", &["--print", "target-libdir", "--target", target]))
+        .is_some_and(|dir| Path::new(&dir).exists())
+}
+
+pub fn rust_target(target: &str) -> Outcome {
+    if has_target(target) {
+        return Ok(());
+    }
+    eprintln!("Installing Rust's {target} target");
+    run(&mut command("rustup", &["target", "add", target]))
+}
+
+/// For programs that Debian does not package. `what` names it for a person.
+pub fn conda(prefix: &Path, what: &str, arguments: &[&str]) -> Outcome {
+    if prefix.join("conda-meta").exists() {
+        return Ok(());
+    }
+    eprintln!("Installing conda-forge's {what} into {}", prefix.display());
+    run(command("micromamba", &["create", "-y", "-q", "-c", "conda-forge", "-p"]).arg(prefix).args(arguments))
+}
+
 /// Returns the folder of a toolchain that can build for wasm, unless the usual one can.
 /// `cli/build.rs` looks in the same places.
 pub fn wasm_target() -> Outcome<Option<PathBuf>> {
-    let libraries = output(&mut command("rustc", &["--print", "target-libdir", "--target", WASM]));
-    if libraries.is_some_and(|dir| Path::new(&dir).exists()) {
+    let prefix = tools().join("rust-wasm");
+    if has_target(WASM) || !prefix.join("bin/cargo").exists() && rust_target(WASM).is_ok() {
         return Ok(None);
     }
-    let prefix = tools().join("rust-wasm");
-    if !prefix.join("bin/cargo").exists() {
-        eprintln!("Installing Rust's {WASM} target, for the dashboard");
-        if run(&mut command("rustup", &["target", "add", WASM])).is_ok() {
-            return Ok(None);
-        }
-        eprintln!("rustup cannot add it; installing conda-forge's Rust into {}", prefix.display());
-        let packages = ["rust=1.96.0", &format!("rust-std-{WASM}=1.96.0")];
-        run(command("micromamba", &["create", "-y", "-q", "-c", "conda-forge", "-p"])
-            .arg(&prefix)
-            .args(packages))?;
-    }
+    conda(&prefix, "Rust, which has the wasm target,", &["rust=1.96.0", &format!("rust-std-{WASM}=1.96.0")])?;
     Ok(Some(prefix.join("bin")))
 }
 
@@ -120,9 +131,7 @@ pub fn dotnet() -> Outcome<PathBuf> {
     let folder =
         find("dotnet").and_then(|path| Some(path.parent()?.to_owned())).unwrap_or(prefix.join("lib/dotnet"));
     if !folder.join("dotnet").exists() {
-        eprintln!("Installing conda-forge's .NET SDK into {}", prefix.display());
-        let mut micromamba = command("micromamba", &["create", "-y", "-q", "-c", "conda-forge", "-p"]);
-        run(micromamba.arg(&prefix).arg("dotnet-sdk=10"))
+        conda(&prefix, ".NET SDK", &["dotnet-sdk=10"])
             .map_err(|error| format!("{error}; please install the .NET SDK, 8 or later"))?;
     }
     Ok(folder)

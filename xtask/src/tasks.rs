@@ -4,7 +4,10 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use crate::shell::{command, root, run, target};
-use crate::{Outcome, sabotage, setup};
+use crate::{Outcome, dist, setup};
+
+/// What the tests update to.
+pub const NEXT_VERSION: &str = "99.0.0-next";
 
 pub fn demo(arguments: &[String]) -> Outcome {
     setup::wasm_target()?;
@@ -31,7 +34,7 @@ pub fn test() -> Outcome {
     let faketime = setup::faketime()?;
     let python = setup::python_packages()?;
     lint(&python)?;
-    run(&mut command("cargo", &["build", "--locked"]))?;
+    build_twice()?;
     // Most tests wait on other processes, so more of them than cores can run at once.
     let tools = [("LIBFAKETIME", faketime), ("PYTHON", python.join("python"))];
     run(command("cargo", &["test", "--locked", "--", "--test-threads=6"])
@@ -43,16 +46,41 @@ pub fn test() -> Outcome {
     run(command("npm", &["test"]).env("CHROMIUM", browser).env("DROVER_BIN", &binaries))
 }
 
+/// The tests of updates need a second build of both programs, which goes to `target/debug/next`.
+pub fn build_twice() -> Outcome {
+    let (debug, cargo) = (target().join("debug"), || command("cargo", &["build", "--locked"]));
+    run(cargo().env("DROVER_VERSION", NEXT_VERSION))?;
+    std::fs::create_dir_all(debug.join("next"))?;
+    for program in ["drover", "drover-agent"] {
+        run(command("strip", &["-o"]).args([debug.join("next").join(program), debug.join(program)]))?;
+    }
+    run(cargo().env_remove("DROVER_VERSION"))
+}
+
 fn lint(python: &Path) -> Outcome {
     const DENY: [&str; 3] = ["--", "-D", "warnings"];
     run(&mut command("cargo", &["fmt", "--all", "--check"]))?;
-    run(&mut command("shellcheck", &[".ci/run"]))?;
+    run(&mut command(
+        "shellcheck",
+        &[
+            ".ci/run",
+            "e2e/packages/on-debian.sh",
+            "packaging/install.sh",
+            "packaging/deb/prerm",
+            "packaging/deb/drover.postinst",
+            "packaging/deb/drover-agent.postinst",
+        ],
+    ))?;
     run(&mut command("npm", &["run", "lint"]))?;
     run(&mut command(python.join("ruff"), &["check", "--no-cache", "e2e"]))?;
     run(command("sh", &["modules/lint.sh"]).envs(setup::module_tools(Some(python))?))?;
     let dashboard = ["clippy", "--locked", "--package", "drover-frontend", "--target", setup::WASM];
     run(setup::wasm_cargo()?.args(dashboard).arg("--target-dir").arg(target().join("dashboard")).args(DENY))?;
-    run(command("cargo", &["clippy", "--locked", "--all-targets"]).args(DENY))
+    match dist::agent_cargo("clippy", dist::WINDOWS) {
+        Ok(mut clippy) => run(clippy.args(DENY))?,
+        Err(why) => eprintln!("WARNING: the code for Windows is not linted here: {why}"),
+    }
+    run(command("cargo", &["clippy", "--locked", "--all-targets", "--test", "release"]).args(DENY))
 }
 
 pub fn export_contracts() -> Outcome {
@@ -79,33 +107,4 @@ pub fn bench(arguments: &[String]) -> Outcome {
     }
     run(&mut command("cargo", &["build", "--locked", "--release"]))?;
     run(bench.args(arguments).envs(setup::module_tools(None)?).envs(setup::servers()?))
-}
-
-/// What takes too long for every change.
-pub fn release_check(parts: &[String]) -> Outcome {
-    type Part = (&'static str, fn() -> Outcome);
-    const PARTS: [Part; 2] = [("faults", long_fault_run), ("sabotage", sabotage::check)];
-    if let Some(unknown) = parts.iter().find(|part| PARTS.iter().all(|(name, _)| name != part)) {
-        return Err(format!(
-            "there is no check `{unknown}`; there are {}",
-            PARTS.map(|(name, _)| name).join(", ")
-        )
-        .into());
-    }
-    setup::wasm_target()?;
-    PARTS
-        .iter()
-        .filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name))
-        .try_for_each(|(_, check)| check())
-}
-
-fn long_fault_run() -> Outcome {
-    run(&mut command("cargo", &["build", "--locked"]))?;
-    let mut test = command(
-        "cargo",
-        &["test", "--locked", "--test", "fleet", "promises_hold_under_random_faults", "--", "--nocapture"],
-    );
-    run(test
-        .env("FAULT_SECONDS", std::env::var("FAULT_SECONDS").unwrap_or("1800".into()))
-        .envs(setup::servers()?))
 }

@@ -1,9 +1,8 @@
 //! The modules that this host has fetched, each unpacked in a folder named by its checksum.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{Seek, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
@@ -82,7 +81,7 @@ impl Cache {
 async fn fetch(blob: &Blob, folder: PathBuf, uplink: &Uplink) -> anyhow::Result<()> {
     // Other users must reach the packages. All else in the data folder is private by its own mode.
     fs::create_dir_all(FOLDER)?;
-    [".", FOLDER].iter().try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(0o711)))?;
+    [".", FOLDER].iter().try_for_each(|folder| drover_startup::files::set_mode(folder, 0o711))?;
     let (mut file, mut content) = (tempfile::tempfile_in(FOLDER)?, digest::Context::new(&digest::SHA256));
     let mut chunks = std::pin::pin!(uplink.fetch(blob));
     while let Some(data) = chunks.try_next().await? {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use drover_model::Timestamp;
-use drover_model::jobs::{GET, PUT, REBOOT, SHELL};
+use drover_model::jobs::{GET, PUT, REBOOT, SHELL, UPDATE};
 use drover_runner::{Account, Called, End, Limits, Output, Part, Pools, Process, Program, Spec, variables};
 use drover_schema::{Attachment, Configuration, Ending, Instruct, Reinstruct};
 use futures_util::FutureExt;
@@ -14,8 +14,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::cache::Cache;
 use super::live_output::LiveOutput;
-use super::policy;
 use super::transfer::Uplink;
+use super::update::Updates;
+use super::{os, policy};
 
 /// What every execution on this host shares.
 #[derive(Clone)]
@@ -27,6 +28,7 @@ pub struct Surroundings {
     pub uplink: Uplink,
     pub cache: Arc<Cache>,
     pub pools: Pools,
+    pub updates: Arc<Updates>,
 }
 
 pub fn not_run(instruct: &Instruct, ending: Ending, why: impl Into<String>) -> Reinstruct {
@@ -164,9 +166,39 @@ impl<'a> Execution<'a> {
             }
             REBOOT => Program::Command(self.host.attachment.reboot_command.clone()),
             module @ (PUT | GET) => return self.transfer(module).await,
+            UPDATE => return self.update().await,
             module => return self.call_worker(module).await,
         };
         Ok(self.wait(Process::start(self.spec(program))?).await)
+    }
+
+    async fn in_time<T>(&self, fetching: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        tokio::select! {
+            fetched = fetching => fetched,
+            _ = self.cancel.clone() => Err(anyhow!("cancelled")),
+            () = sleep_until(self.deadline) => Err(anyhow!("it did not arrive in time")),
+        }
+    }
+
+    async fn update(&self) -> Outcome {
+        ensure!(
+            self.account.name == self.host.own_account.name,
+            "an update runs only as the agent's own user"
+        );
+        let replaced = match self.in_time(self.host.updates.stage(&self.instruct, &self.host.uplink)).await? {
+            Some(staged) => staged.swap().await.map(Some),
+            None => Ok(None),
+        };
+        Ok(Ok(match replaced {
+            Ok(replaced) => {
+                let version = self.instruct.build.as_ref().map(|build| &build.version);
+                let report =
+                    serde_json::json!({"changed": replaced.is_some(), "from": replaced, "version": version});
+                self.sink(Output::Stdout, format!("{report}\n").as_bytes());
+                Called { end: End::Exited(0), error: None }
+            }
+            Err(error) => Called { end: End::Exited(1), error: Some(format!("{error:#}")) },
+        }))
     }
 
     async fn call_worker(mut self, name: &str) -> Outcome {
@@ -175,12 +207,10 @@ impl<'a> Execution<'a> {
             .module_package
             .take()
             .with_context(|| format!("this agent has no module `{name}`"))?;
-        let module = tokio::select! {
-            module = self.host.cache.install(&package, &self.host.uplink) => module,
-            _ = self.cancel.clone() => Err(anyhow!("cancelled")),
-            () = sleep_until(self.deadline) => Err(anyhow!("it did not arrive in time")),
-        };
-        let module = module.context("cannot fetch the module")?;
+        let module = self
+            .in_time(self.host.cache.install(&package, &self.host.uplink))
+            .await
+            .context("cannot fetch the module")?;
         ensure!(module.name == name, "the package is of another module, `{}`", module.name);
         let limits = Limits { account: self.account.clone(), sandbox: None, deadline: self.deadline };
         Ok(Ok(self
@@ -193,8 +223,10 @@ impl<'a> Execution<'a> {
     }
 
     async fn transfer(&self, module: &str) -> Outcome {
-        let mut spec =
-            self.spec(Program::Exec(vec!["/proc/self/exe".into(), format!("--file-helper={module}")], None));
+        let mut spec = self.spec(Program::Exec(
+            vec![os::own_program()?.to_string_lossy().into(), format!("--file-helper={module}")],
+            None,
+        ));
         let content = self.instruct.content.clone().unwrap_or_default();
         spec.variables.push(("DROVER_SIZE".into(), content.size.to_string()));
         let (process, channel) = Process::start_with_channel(spec)?;

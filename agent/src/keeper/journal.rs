@@ -2,14 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use drover_schema::{Ending, Instruct, Reinstruct};
 use drover_startup::{files, wall_ms};
+use file_id::{FileId, get_file_id};
 
 use super::records::Record;
 
@@ -36,7 +35,8 @@ enum Entry {
 
 pub struct Journal {
     path: PathBuf,
-    file: File,
+    /// `None` only while it is being replaced, which Windows refuses of an open file.
+    file: Option<File>,
     id: String,
     end: u64,
     capacity: u64,
@@ -52,12 +52,11 @@ pub struct Journal {
 
 impl Journal {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file =
-            File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let file = files::private().read(true).write(true).create(true).truncate(false).open(path)?;
         let (capacity, held, released) = (file.metadata()?.len(), HashMap::new(), VecDeque::new());
         let mut journal = Self {
             path: path.into(),
-            file,
+            file: Some(file),
             id: String::new(),
             end: 0,
             capacity,
@@ -92,9 +91,17 @@ impl Journal {
         admitted.map(|instruct| (**instruct).clone()).collect()
     }
 
+    fn file(&self) -> &File {
+        self.file.as_ref().expect("it is open")
+    }
+
+    fn at(&self, offset: u64) -> io::Result<&File> {
+        self.file().seek(SeekFrom::Start(offset)).map(|_| self.file())
+    }
+
     /// Returns whether nothing but zeros follows the last good record.
     fn replay(&mut self) -> io::Result<bool> {
-        let mut input = BufReader::new(self.file.try_clone()?);
+        let mut input = BufReader::new(self.at(0)?.try_clone()?);
         while let Some((record, length)) = Record::read(&mut input) {
             self.apply(record, length);
         }
@@ -165,11 +172,11 @@ impl Journal {
         let needed = self.end + bytes.len() as u64;
         if needed > self.capacity {
             let capacity = needed.next_multiple_of(GROWTH_BYTES);
-            self.file.write_all_at(&vec![0; (capacity - self.capacity) as usize], self.capacity)?;
+            self.at(self.capacity)?.write_all(&vec![0; (capacity - self.capacity) as usize])?;
             self.capacity = capacity;
         }
         self.is_synced = false;
-        self.file.write_all_at(&bytes, self.end)?;
+        self.at(self.end)?.write_all(&bytes)?;
         Ok(bytes.len() as u64)
     }
 
@@ -181,7 +188,7 @@ impl Journal {
 
     pub fn sync(&mut self) -> io::Result<()> {
         if !self.is_synced {
-            self.file.sync_data()?;
+            self.file().sync_data()?;
             self.is_synced = true;
         }
         Ok(())
@@ -233,7 +240,7 @@ impl Journal {
 
     fn bytes(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length as usize];
-        self.file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+        self.at(offset)?.read_exact(&mut bytes).map(|()| bytes)
     }
 
     /// Needs no sync: if the record is lost, the result is only delivered again.
@@ -277,12 +284,15 @@ impl Journal {
                 }
             }
         }
+        let before = get_file_id(&self.path)?;
+        self.file = None;
         let written = files::write_private(&self.path, &bytes);
-        // Even a failed write may have swapped the file, and appending to the old one would record nothing.
-        let file =
-            File::options().read(true).write(true).open(&self.path).expect("the journal can be reopened");
-        if file.metadata()?.ino() != self.file.metadata()?.ino() {
-            (self.file, self.end, self.capacity) = (file, 0, bytes.len() as u64);
+        self.file = Some(
+            File::options().read(true).write(true).open(&self.path).expect("the journal can be reopened"),
+        );
+        // Even a failed write may have swapped the file.
+        if written.is_ok() || get_file_id(&self.path).expect("it is open") != before {
+            (self.end, self.capacity) = (0, bytes.len() as u64);
             self.held.clear();
             self.released.clear();
             self.replay().expect("the journal can be reread");
@@ -292,8 +302,14 @@ impl Journal {
 
     /// Changes when the journal is replaced, damaged, or copied to another folder.
     pub fn identity(&self) -> io::Result<String> {
-        let folder = self.path.canonicalize()?.parent().expect("a file is in a folder").metadata()?;
-        Ok(format!("{}/{}/{}", self.id, folder.dev(), folder.ino()))
+        let (device, number) = match get_file_id(files::folder_of(&self.path))? {
+            FileId::Inode { device_id, inode_number } => (device_id, inode_number.into()),
+            FileId::LowRes { volume_serial_number, file_index } => {
+                (volume_serial_number.into(), file_index.into())
+            }
+            FileId::HighRes { volume_serial_number, file_id } => (volume_serial_number, file_id),
+        };
+        Ok(format!("{}/{device}/{number}", self.id))
     }
 
     pub fn admitted(&self) -> i64 {

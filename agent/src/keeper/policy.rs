@@ -8,11 +8,25 @@ use drover_schema::Instruct;
 use drover_startup::files;
 
 /// With one of these a scheduler could make an allowed module run other code.
-const LOADER_PREFIXES: [&str; 13] = [
+const LOADER_PREFIXES: [&str; 14] = [
     "LD_", "PYTHON", "JAVA", "_JAVA", "JDK_", "DOTNET_", "BASH", "PERL", "GCONV", "CORECLR_", "COMPlus_",
-    "OPENSSL_", "NODE_",
+    "OPENSSL_", "NODE_", "COR_",
 ];
-const LOADER_NAMES: [&str; 7] = ["PATH", "ENV", "IFS", "HOME", "SHELLOPTS", "PS4", "CLASSPATH"];
+const LOADER_NAMES: [&str; 13] = [
+    "PATH",
+    "ENV",
+    "IFS",
+    "HOME",
+    "SHELLOPTS",
+    "PS4",
+    "CLASSPATH",
+    "PSModulePath",
+    "ComSpec",
+    "PATHEXT",
+    "SystemRoot",
+    "windir",
+    "USERPROFILE",
+];
 
 /// A line is a module's name, or `NAME@DIGEST` to allow one package of it alone.
 pub fn check(file: &Path, instruct: &Instruct) -> anyhow::Result<()> {
@@ -32,8 +46,10 @@ pub fn check(file: &Path, instruct: &Instruct) -> anyhow::Result<()> {
         file.display(),
         pinned.as_deref().unwrap_or(module)
     );
+    let folded = |name: &str| if cfg!(windows) { name.to_uppercase() } else { name.into() };
     let is_loader = |name: &&String| {
-        LOADER_NAMES.contains(&name.as_str()) || LOADER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        LOADER_NAMES.map(folded).contains(&folded(name))
+            || LOADER_PREFIXES.iter().any(|prefix| folded(name).starts_with(&folded(prefix)))
     };
     match instruct.variables.iter().chain(&instruct.secrets).flatten().map(|(name, _)| name).find(is_loader) {
         Some(name) if !allowed.contains(&SHELL) => {

@@ -16,7 +16,6 @@ use drover_schema::{
     Attachment, Configuration, Ending, Holdings, Instruct, OutputRequest, OutputSlice, Progress, Reinstruct,
     Slot,
 };
-use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -26,6 +25,7 @@ use super::execution::{self, Surroundings, not_run};
 use super::journal::Journal;
 use super::kept;
 use super::live_output::LiveOutput;
+use super::os::Listener;
 use super::transfer::Uplink;
 use crate::facts::clock_ms;
 
@@ -39,6 +39,8 @@ const CHORES_DELAY: Duration = Duration::from_millis(40);
 const LONGEST_CRON_SLEEP_MS: i64 = 1000;
 /// After a time with no agent, crons wait this long for word that they have been changed or withdrawn.
 const NEWS_TIME: Duration = Duration::from_secs(3);
+/// A keeper of another version than its agent leaves once it has been idle for this long.
+const HANDOVER_PAUSE: Duration = Duration::from_millis(200);
 const LINGER: Duration = Duration::from_secs(1);
 
 struct Running {
@@ -86,6 +88,7 @@ impl Keeper {
                 uplink: Uplink::new(),
                 cache: Arc::default(),
                 pools: Default::default(),
+                updates: Default::default(),
             },
             prefetches: JoinSet::new(),
             crons,
@@ -102,7 +105,7 @@ impl Keeper {
     }
 
     /// Returns when there is no agent and nothing to keep that is not on disk.
-    pub async fn run(mut self, listener: UnixListener) -> anyhow::Result<()> {
+    pub async fn run(mut self, mut listener: Listener) -> anyhow::Result<()> {
         let mut connection: Option<(Link, Calls)> = None;
         self.see_orphans_out();
         self.fetch_for_crons();
@@ -117,31 +120,35 @@ impl Keeper {
                     .min(LONGEST_CRON_SLEEP_MS)
             });
             tokio::select! {
-                        () = async { sleep(Duration::from_millis(cron_sleep_ms.unwrap_or_default() as u64)).await }, if cron_sleep_ms.is_some() => {}
-                        accepted = listener.accept(), if is_alone => {
-                            connection = greet(accepted?.0);
-                            if alone_since.is_none_or(|since: Instant| since.elapsed() > LINGER) {
-                                self.crons_wait_until = Instant::now() + NEWS_TIME;
-                            }
-                        }
-                        call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
-                            Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
-                            Err(_) => {
-                                (connection, self.agent) = (None, None);
-            self.host.uplink.link.send_replace(None);
-                                alone_since = Some(Instant::now());
-                                self.deliveries = JoinSet::new();
-                            }
-                        },
-                        Some(result) = self.endings.join_next() => self.finish(result?),
-                        Some(delivery) = self.deliveries.join_next() => match delivery? {
-                            (id, Ok(_)) => self.journal.release(&id),
-                            (id, Err(_)) => self.undelivered.push_back(id),
-                        },
-                        () = output_grew.notified(), if self.chores_due.is_none() => self.plan_chores(),
-                        () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
-                        () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
-                                }
+                () = async { sleep(Duration::from_millis(cron_sleep_ms.unwrap_or_default() as u64)).await }, if cron_sleep_ms.is_some() => {}
+                accepted = listener.accept(), if is_alone => {
+                    connection = Some(Link::start(accepted?, Options::LOCAL));
+                    if alone_since.is_none_or(|since: Instant| since.elapsed() > LINGER) {
+                        self.crons_wait_until = Instant::now() + NEWS_TIME;
+                    }
+                }
+                call = async { connection.as_mut().expect("not alone").1.next().await }, if !is_alone => match call {
+                    Ok(call) => self.take(call, &connection.as_ref().expect("not alone").0),
+                    Err(_) => {
+                        (connection, self.agent) = (None, None);
+                        self.host.uplink.link.send_replace(None);
+                        alone_since = Some(Instant::now());
+                        self.deliveries = JoinSet::new();
+                    }
+                },
+                Some(result) = self.endings.join_next() => self.finish(result?),
+                Some(delivery) = self.deliveries.join_next() => match delivery? {
+                    (id, Ok(_)) => self.journal.release(&id),
+                    (id, Err(_)) => self.undelivered.push_back(id),
+                },
+                () = output_grew.notified(), if self.chores_due.is_none() => self.plan_chores(),
+                () = async { sleep_until(self.chores_due.expect("planned")).await }, if self.chores_due.is_some() => self.do_chores(),
+                () = async { sleep(LINGER).await }, if may_leave => return Ok(self.journal.sync()?),
+                () = async { sleep(HANDOVER_PAUSE).await }, if self.may_give_way() => {
+                    tracing::info!("giving way to a keeper of the agent's own version");
+                    return Ok(self.journal.sync()?);
+                }
+            }
             // A host whose agent has been stopped starts nothing by itself.
             if connection.is_some() {
                 self.fire_crons();
@@ -149,6 +156,12 @@ impl Keeper {
             self.start_waiting();
             self.deliver();
         }
+    }
+
+    fn may_give_way(&self) -> bool {
+        let is_outdated =
+            self.host.attachment.version.as_ref().is_some_and(|version| version != crate::VERSION);
+        is_outdated && self.agent.is_some() && self.running.is_empty() && self.journal.held().len() == 0
     }
 
     /// What an earlier keeper started is lost. A cron's run stays open while it lives, so that no second copy starts.
@@ -222,6 +235,7 @@ impl Keeper {
     fn attach(&mut self, attachment: Attachment, agent: &Link) -> std::io::Result<Holdings> {
         self.host.attachment = attachment.into();
         self.host.uplink.link.send_replace(Some(agent.clone()));
+        self.host.updates.note(&self.host.attachment, agent);
         self.journal.take_finished();
         self.agent = Some(agent.clone());
         self.undelivered =
@@ -236,6 +250,7 @@ impl Keeper {
             journal_id: self.journal.identity()?,
             journal_seq: self.journal.admitted(),
             executions,
+            version: Some(crate::VERSION.into()),
         })
     }
 
@@ -463,10 +478,4 @@ impl Keeper {
             agent.notify::<ReportProgress>(&progress);
         }
     }
-}
-
-/// The socket runs commands, so it serves the keeper's own user alone, whatever the folder's mode.
-fn greet(stream: UnixStream) -> Option<(Link, Calls)> {
-    let is_own_user = stream.peer_cred().is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw());
-    is_own_user.then(|| Link::start(stream, Options::LOCAL))
 }

@@ -93,9 +93,9 @@ impl Uplink {
     /// Feeds the helper of `put`, if it asks. Should it hang up, its exit says why.
     pub async fn feed(&self, blob: &Blob, mut helper: Channel, tell: impl Fn(String)) -> anyhow::Result<()> {
         let (mut chunks, mut meter) = (std::pin::pin!(self.fetch(blob)), Meter::new(tell));
-        if helper.replies.read_u8().await.ok() == Some(SEND) {
+        if helper.replies().await?.read_u8().await.ok() == Some(SEND) {
             while let Some(data) = chunks.try_next().await?
-                && helper.calls.write_all(&data).await.is_ok()
+                && helper.calls().await?.write_all(&data).await.is_ok()
             {
                 meter.add(data.len(), Some(blob.size));
             }
@@ -115,7 +115,7 @@ impl Uplink {
         let mut position = 0;
         loop {
             let mut data = Vec::with_capacity(CHUNK_BYTES);
-            (&mut helper.replies).take(CHUNK_BYTES as u64).read_to_end(&mut data).await?;
+            helper.replies().await?.take(CHUNK_BYTES as u64).read_to_end(&mut data).await?;
             content.update(&data);
             meter.add(data.len(), None);
             ensure!(meter.bytes <= MAX_FILE_BYTES, "the file is over {MAX_FILE_BYTES} bytes");

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use drover_model::crons::{CronImport, CronMode, Crontab, ImportCrons, ListCrontabs, RejectedLine};
+use drover_model::crons::{
+    CronImport, CronMode, Crontab, ImportCrons, ListCrontabs, RejectedLine, ScheduledTask,
+};
 
 use super::{crons, read_text};
 use crate::client::Client;
@@ -75,7 +77,20 @@ pub fn show(client: &Client, name: String) -> Outcome {
             lines.collect::<String>()
         )
     };
+    let task = |ScheduledTask { name, enabled, user, triggers, actions, error }: &ScheduledTask| {
+        let parts =
+            [("as", user.as_slice()), ("when", triggers), ("runs", actions), ("error", error.as_slice())];
+        let lines = parts.iter().flat_map(|(word, values)| {
+            values.iter().map(move |value| format!("\n  {word} {}", print::plain(value)))
+        });
+        format!(
+            "{}:{}{}",
+            print::plain(name),
+            if *enabled || error.is_some() { "" } else { " disabled" },
+            lines.collect::<String>()
+        )
+    };
     client.call_and_show(ListCrontabs { name }, |crontabs| {
-        crontabs.items.iter().map(file).collect::<Vec<_>>().join("\n")
+        crontabs.items.iter().map(file).chain(crontabs.tasks.iter().map(task)).collect::<Vec<_>>().join("\n")
     })
 }

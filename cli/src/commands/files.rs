@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use drover_model::files::{CHUNK_BYTES, DownloadFile, File, GetFile, MAX_FILE_BYTES};
+use drover_model::files::{CHUNK_BYTES, DownloadFile, File, GetFile, MAX_FILE_BYTES, separators};
 use drover_model::jobs::{CreateJob, ExecutionState, GET, GetJob, JobSpec, PUT};
 use drover_model::{Error, ErrorKind, Result};
 use ring::digest;
@@ -61,7 +61,7 @@ impl Read for Shown {
     }
 }
 
-fn failed(doing: &str, path: &Path) -> impl Fn(io::Error) -> Error {
+pub fn failed(doing: &str, path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::invalid(format!("cannot {doing} {}: {error}", path.display()))
 }
 
@@ -74,7 +74,7 @@ fn digest_of(file: &mut fs::File) -> io::Result<String> {
 }
 
 /// Sends nothing if the scheduler has it already, unless `renews` is to restart the time for which it is kept.
-fn upload(client: &Client, path: &Path, renews: bool) -> Result<File> {
+pub fn upload(client: &Client, path: &Path, renews: bool) -> Result<File> {
     let metadata = fs::metadata(path).map_err(failed("read", path))?;
     if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
         return Err(Error::invalid(format!(
@@ -104,7 +104,7 @@ pub fn show_upload(client: &Client, path: &Path) -> Outcome {
 impl Put {
     pub fn run(self, client: &Client) -> Outcome {
         let Self { target, local, mut remote, mode, owner, options } = self;
-        if remote.ends_with('/') {
+        if remote.ends_with(separators(&remote)) {
             remote += &local.file_name().unwrap_or_default().to_string_lossy();
         }
         let own_mode = fs::metadata(&local).map_err(failed("read", &local))?.permissions().mode() & 0o777;
@@ -126,7 +126,11 @@ impl Put {
 impl Get {
     pub fn run(self, client: &Client) -> Outcome {
         let Self { target, remote, dir, tuning } = self;
-        let name = Path::new(&remote).file_name().ok_or_else(|| Error::invalid("REMOTE must name a file"))?;
+        let name = remote
+            .rsplit(separators(&remote))
+            .next()
+            .and_then(|name| Path::new(name).file_name())
+            .ok_or_else(|| Error::invalid("REMOTE must name a file"))?;
         let params = Some([("path".into(), remote.clone())].into());
         let input = tuning.applied_to(JobSpec {
             target,
@@ -165,11 +169,7 @@ impl Get {
                     path.display()
                 )));
             }
-            fresh
-                .as_file()
-                .sync_all()
-                .and_then(|()| Ok(fresh.persist(&path)?))
-                .map_err(failed("write", &path))?;
+            drover_startup::files::put_in_place(fresh, &path).map_err(failed("write", &path))?;
             print::note(&format!("Saved {}", path.display()));
         }
         Ok(has_succeeded)

@@ -6,6 +6,8 @@ use drover_model::hosts::{
     RemoveHost, RevokeHost, RevokeJoinToken, UpdateHost,
 };
 use drover_model::overview::GetHostIndex;
+use drover_model::releases::{GetInstaller, Installer};
+use drover_model::{Error, Result};
 
 use super::{pair, seconds, unique};
 use crate::client::Client;
@@ -158,6 +160,9 @@ pub struct JoinTokens {
     /// Remove each of its hosts once it has been offline for this long
     #[arg(long, value_name = "DURATION", value_parser = seconds)]
     ephemeral: Option<u32>,
+    /// Print a line to paste on a new host, which installs the agent and enrols it
+    #[arg(long, value_name = "SHELL", value_parser = ["sh", "powershell"])]
+    install: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -166,6 +171,16 @@ enum JoinTokenCommand {
     List,
     /// Revoke a join token
     Revoke { id: String },
+}
+
+fn install_line(client: &Client, shell: &str) -> Result<String> {
+    let Installer { sh, powershell } = client.call(&GetInstaller {})?;
+    let (line, system) = if shell == "sh" { (sh, "Linux") } else { (powershell, "Windows") };
+    line.ok_or_else(|| {
+        Error::conflict(format!(
+            "the scheduler has no agent for {system}; publish one with `drover release publish`"
+        ))
+    })
 }
 
 impl JoinTokens {
@@ -179,8 +194,13 @@ impl JoinTokens {
                     names: self.names,
                     ephemeral_s: self.ephemeral,
                 };
-                client
-                    .call_and_show(CreateJoinToken { input: Some(input) }, |made| print::joined(&made.token))
+                let line = self.install.map(|shell| install_line(client, &shell)).transpose()?;
+                let made = client.call(&CreateJoinToken { input: Some(input) })?;
+                let token = print::joined(&made.token);
+                match line {
+                    Some(line) => client.show(&serde_json::json!({"line": Installer::with_token(&line, &token), "join_token": made}), |_| Installer::with_token(&line, &token)),
+                    None => client.show(&made, |_| token),
+                }
             }
             Some(JoinTokenCommand::List) => {
                 let tokens = client.all(|cursor, limit| ListJoinTokens { cursor, limit })?;

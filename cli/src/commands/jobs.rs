@@ -232,7 +232,7 @@ pub fn logs(client: &Client, id: &str, host: Option<String>, follow: bool) -> Ou
     }
     for running in executions.iter_mut().filter(|execution| execution.state == ExecutionState::Running) {
         let so_far =
-            |stream| raw(&running.host, stream).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+            |stream| raw(&running.host, stream).map(|bytes| drover_server::decode(&bytes, running.code_page));
         match so_far(Stream::Stdout).and_then(|stdout| Ok((stdout, so_far(Stream::Stderr)?))) {
             Ok(output) => (running.stdout, running.stderr) = output,
             Err(error) => running.error = Some(error.message),

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod audit;
+pub mod backup;
 pub mod crons;
 pub mod crontabs;
 pub mod files;
@@ -10,6 +11,8 @@ pub mod hosts;
 pub mod jobs;
 pub mod modules;
 pub mod queues;
+pub mod releases;
+pub mod rollouts;
 pub mod run;
 pub mod secrets;
 pub mod system;

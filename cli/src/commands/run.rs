@@ -18,6 +18,9 @@ pub struct Run {
     /// Run this file instead of a command; - is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "command")]
     script: Option<PathBuf>,
+    /// [default: by a script's #! line or its ending; else /bin/sh, or on Windows cmd for a command and powershell for a script]
+    #[arg(long, value_parser = ["powershell", "pwsh", "cmd"])]
+    shell: Option<String>,
     /// Reaches the command as DROVER_PARAM_<KEY>
     #[arg(long = "param", value_name = "KEY=VALUE", value_parser = pair)]
     params: Vec<(String, String)>,
@@ -127,9 +130,22 @@ impl Start {
 
 impl Run {
     pub fn run(self, client: &Client) -> Outcome {
-        let program = match &self.script {
-            Some(path) => ("script".into(), read_text(path)?),
-            None => ("command".into(), self.command.join(" ")),
+        let text = self.script.as_deref().map_or_else(|| Ok(self.command.join(" ")), read_text)?;
+        let by_ending = match self
+            .script
+            .as_deref()
+            .and_then(|path| path.extension()?.to_str())
+            .map(str::to_lowercase)
+            .as_deref()
+        {
+            _ if text.trim_start_matches('\u{feff}').starts_with("#!") => None,
+            Some("ps1") => Some("powershell"),
+            Some("cmd" | "bat") => Some("cmd"),
+            _ => None,
+        };
+        let program = match self.shell.as_deref().or(by_ending) {
+            Some(shell) => ("script".into(), format!("#!{shell}\n{}", text.trim_start_matches('\u{feff}'))),
+            None => (if self.script.is_some() { "script" } else { "command" }.into(), text),
         };
         self.options.submit(
             client,

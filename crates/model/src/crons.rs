@@ -191,6 +191,20 @@ outputs! {
 
     pub struct Crontabs {
         pub items: Vec<Crontab>,
+        /// Of a Windows host.
+        #[serde(default)]
+        pub tasks: Vec<ScheduledTask>,
+    }
+
+    /// A job of Windows's Task Scheduler. Drover only lists these.
+    pub struct ScheduledTask {
+        pub name: String,
+        pub enabled: bool,
+        pub user: Option<String>,
+        pub triggers: Vec<String>,
+        pub actions: Vec<String>,
+        /// Why it could not be read.
+        pub error: Option<String>,
     }
 
     /// A file of the host's own cron daemon.

@@ -39,6 +39,20 @@ pub fn mode(text: &str) -> Result<u32> {
     })
 }
 
+/// `C:\…`, `C:/…` or `\\server\…`.
+fn is_of_windows(path: &str) -> bool {
+    matches!(path.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..] | [b'\\', b'\\', ..])
+}
+
+fn is_absolute(path: &str) -> bool {
+    path.starts_with('/') || is_of_windows(path)
+}
+
+/// What parts the folders of this path on its host.
+pub fn separators(path: &str) -> &'static [char] {
+    if is_of_windows(path) { &['/', '\\'] } else { &['/'] }
+}
+
 /// Checks the parameters of `put` or `get`.
 pub fn validate(module: &str, params: &BTreeMap<String, String>) -> Result<()> {
     let known: &[&str] =
@@ -50,7 +64,7 @@ pub fn validate(module: &str, params: &BTreeMap<String, String>) -> Result<()> {
             known.join(", ")
         )));
     }
-    if !params.get("path").is_some_and(|path| path.starts_with('/') && !path.ends_with('/')) {
+    if !params.get("path").is_some_and(|path| is_absolute(path) && !path.ends_with(separators(path))) {
         return Err(Error::invalid(format!(
             "`{module}` needs `path`, the absolute path of a file on the host"
         )));

@@ -12,7 +12,8 @@ pub const PING: &str = "ping";
 pub const REBOOT: &str = "reboot";
 pub const PUT: &str = "put";
 pub const GET: &str = "get";
-pub const BUILT_IN: [&str; 5] = [SHELL, PING, REBOOT, PUT, GET];
+pub const UPDATE: &str = "agent-update";
+pub const BUILT_IN: [&str; 6] = [SHELL, PING, REBOOT, PUT, GET, UPDATE];
 pub const DEFAULT_TIMEOUT_S: u32 = 3600;
 pub const MAX_DURATION_S: u32 = 30 * 24 * 3600;
 /// Linux refuses an argument or a variable of 128 KiB.
@@ -70,7 +71,7 @@ inputs! {
         /// Such as `web-1`, `web-* and env=prod` or `*`.
         #[schemars(example = &"*")]
         pub target: String,
-        /// `shell`, `ping`, `reboot`, `put`, `get`, or one that has been published.
+        /// `shell`, `ping`, `reboot`, `put`, `get`, `agent-update`, or one that has been published.
         #[schemars(example = &"ping")]
         pub module: String,
         /// `shell` takes `command` or `script`; any other reaches it as `DROVER_PARAM_<NAME>`.
@@ -172,6 +173,8 @@ outputs! {
         /// As text, once it has ended. The output routes give the bytes, also while it runs.
         pub stdout: String,
         pub stderr: String,
+        /// From a Windows host: what the bytes are in. Null is UTF-8.
+        pub code_page: Option<u16>,
         /// What a module other than `shell` returned, if that is a JSON object or array.
         pub result: Option<serde_json::Value>,
         /// Of a published module.
@@ -198,7 +201,7 @@ outputs! {
         pub approval_rules: Vec<String>,
     }
 
-    /// Bytes that follow one another in one host's stream.
+    /// Bytes that follow one another in one host's stream. Those of a Windows console have been turned into UTF-8.
     pub struct OutputChunk {
         pub host: String,
         pub stream: Stream,
@@ -298,7 +301,7 @@ impl JobSpec {
         let nothing = BTreeMap::new();
         let params = self.params.as_ref().unwrap_or(&nothing);
         match self.module.as_str() {
-            module @ (PING | REBOOT | PUT | GET) if !self.secret_names().is_empty() => {
+            module @ (PING | REBOOT | PUT | GET | UPDATE) if !self.secret_names().is_empty() => {
                 return Err(Error::invalid(format!("`{module}` takes no secrets")));
             }
             SHELL => validate_shell(params)?,
@@ -306,6 +309,7 @@ impl JobSpec {
                 return Err(Error::invalid(format!("`{module}` takes no parameters")));
             }
             module @ (PUT | GET) => crate::files::validate(module, params)?,
+            UPDATE => crate::releases::validate_update(params)?,
             module => names::module(module)?,
         }
         validate_params(params)
@@ -316,10 +320,12 @@ impl JobSpec {
     }
 
     pub fn summary(&self) -> String {
-        let text = self
-            .params
-            .as_ref()
-            .and_then(|params| ["command", "script", "path"].iter().find_map(|name| params.get(*name)));
+        let text = self.params.as_ref().and_then(|params| {
+            ["command", "script", "path"]
+                .iter()
+                .chain((self.module == UPDATE).then_some(&"version"))
+                .find_map(|name| params.get(*name))
+        });
         shorten(text.map_or("", |text| text.trim()), 200)
     }
 

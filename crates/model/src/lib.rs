@@ -23,6 +23,7 @@ pub mod overview;
 pub mod params;
 pub mod queue_file;
 pub mod queues;
+pub mod releases;
 pub mod rights;
 mod rule_words;
 pub mod schedule;

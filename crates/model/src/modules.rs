@@ -12,6 +12,9 @@ use crate::{Error, Page, Result, Timestamp, names};
 pub const MAX_RECORDS: usize = 1000;
 pub const MAX_RECORD_BYTES: usize = 64 << 10;
 
+/// The Worker of a Shell module on a Windows host.
+pub const WINDOWS_WORKER: &str = "worker.ps1";
+
 words! {
     pub enum Language {
         Shell = "shell",
@@ -26,6 +29,7 @@ impl Language {
     pub fn interpreter(self) -> &'static str {
         match self {
             Self::Shell => "/bin/sh",
+            Self::Python if cfg!(windows) => "python",
             Self::Python => "python3",
             Self::Java => "java",
             Self::Csharp => "dotnet",

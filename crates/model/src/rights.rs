@@ -180,7 +180,7 @@ impl Rights {
     /// Whether there is anything that they could do with an uploaded file.
     pub fn may_upload(&self) -> bool {
         self.allow(|allowance| {
-            [Publish, ManageModules, ManageQueues]
+            [Publish, ManageModules, ManageQueues, Permission::ManageSettings]
                 .iter()
                 .any(|permission| allowance.permissions.contains(permission))
                 || (allowance.permissions.contains(&Run)

@@ -2,17 +2,15 @@
 //! Knows nothing of building or running one.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use drover_model::modules::{Language, Manifest};
+use drover_model::modules::{Language, Manifest, WINDOWS_WORKER};
 use drover_model::{Error, Result};
-use flate2::Compression;
+use drover_startup::files::{set_mode, sync_folder};
 use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
-use tar::{Archive, Builder, EntryType, Header};
+use tar::{Archive, EntryType};
 
 pub const MANIFEST: &str = "module.toml";
 pub const MAX_PACKED_BYTES: u64 = 64 << 20;
@@ -99,7 +97,7 @@ pub fn inspect(packed: &[u8]) -> Result<Manifest> {
     let parts = [("Worker", true), ("Processor", has_processor), ("Tasker", manifest.tasker.is_some())];
     let sources = parts.iter().filter(|(_, is_there)| *is_there).map(|(part, _)| language.file_of(part));
     let missing = match language {
-        Language::Shell => sources.into_iter().find(|name| !has(name)),
+        Language::Shell => sources.skip(has(WINDOWS_WORKER).into()).find(|name| !has(name)),
         Language::Python => sources.chain(["drover.py".into()]).find(|name| !has(name)),
         Language::Java => paths.iter().all(|path| !path.starts_with("lib")).then(|| "jar in lib/".into()),
         Language::Csharp => Some("bin/module.dll".to_owned()).filter(|name| !has(name)),
@@ -117,15 +115,12 @@ pub fn unpack(packed: impl Read, folder: &Path) -> Result<()> {
         folders.extend(path.ancestors().skip(1).map(|parent| scratch.path().join(parent)));
         let path = scratch.path().join(path);
         fs::create_dir_all(path.parent().expect("it is inside the folder"))?;
-        let mut file = File::create_new(path)?;
+        let mut file = File::create_new(&path)?;
         io::copy(content, &mut file)?;
-        file.set_permissions(Permissions::from_mode(if is_program { 0o755 } else { 0o644 }))?;
+        set_mode(path, if is_program { 0o755 } else { 0o644 })?;
         file.sync_all()
     })?;
-    let finish = |folder: &PathBuf| {
-        fs::set_permissions(folder, Permissions::from_mode(0o755))
-            .and_then(|()| File::open(folder)?.sync_all())
-    };
+    let finish = |folder: &PathBuf| set_mode(folder, 0o755).and_then(|()| sync_folder(folder));
     folders.iter().try_for_each(finish).and_then(|()| fs::rename(scratch.path(), folder)).map_err(failed)
 }
 
@@ -165,7 +160,15 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// The same files always give the same bytes.
+#[cfg(unix)]
 pub fn pack(folder: &Path) -> Result<Vec<u8>> {
+    use std::io::Write;
+    use std::os::unix::fs::PermissionsExt;
+
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+    use tar::{Builder, Header};
+
     let paths = files_in(folder)?;
     let write = || {
         let mut builder = Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
@@ -184,6 +187,10 @@ pub fn pack(folder: &Path) -> Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+    use tar::{Builder, Header};
+
     use super::*;
 
     const SHELL: &str = "\u{feff}name = 'm'\r\nversion = '1'\r\nlanguage = 'shell'\r\n";

@@ -38,7 +38,11 @@ impl Mask {
         forms.retain(|form| !form.is_empty());
         forms.sort();
         forms.dedup();
-        Self { forms: forms.into_iter().map(String::into_bytes).collect(), held: Vec::new() }
+        let bytes = forms.iter().map(|form| form.clone().into_bytes());
+        #[cfg(windows)]
+        let bytes = bytes
+            .chain(forms.iter().filter(|form| !form.is_ascii()).map(|form| crate::os::in_code_page(form)));
+        Self { forms: bytes.collect(), held: Vec::new() }
     }
 
     /// Passes on all that is certainly no part of a secret. With `is_last`, nothing is held back.

@@ -1,19 +1,20 @@
 //! A call of one part of a module. Shell gets a process each time; the other languages stay warm in pools.
 
 use std::collections::{BTreeMap, HashMap};
+use std::env::consts::EXE_SUFFIX;
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::modules::{Language, Manifest};
+use drover_model::modules::{Language, Manifest, WINDOWS_WORKER};
 use drover_schema::{Failure, Instruct, Reinstruct, message};
 use parking_lot::Mutex;
 use thrift::protocol::TMessageType;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 
-use crate::{Account, Capture, Channel, End, Output, Process, Program, Sandbox, Spec};
+use crate::{Account, Capture, Channel, End, Output, Process, Program, Sandbox, Spec, os};
 
 const IDLE_TIME: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 8 << 20;
@@ -115,12 +116,15 @@ impl Part<'_> {
 /// Whether there is a program of this name or path.
 pub fn is_installed(program: &str) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .any(|folder| folder.join(program).is_file())
+        .any(|folder| folder.join(format!("{program}{EXE_SUFFIX}")).is_file())
 }
 
 /// The languages whose usual interpreter is here.
 pub fn runtimes() -> Vec<Language> {
-    Language::ALL.iter().copied().filter(|language| is_installed(language.interpreter())).collect()
+    let program = |language: Language| {
+        if language == Language::Shell { os::INTERPRETER } else { language.interpreter() }
+    };
+    Language::ALL.iter().copied().filter(|language| is_installed(program(*language))).collect()
 }
 
 impl Installed {
@@ -160,6 +164,10 @@ impl Installed {
             .into_iter()
             // Or Java could not name a file outside ASCII.
             .chain((self.language == Language::Java).then(|| ("LC_ALL".into(), "C.UTF-8".into())))
+            .chain(
+                (cfg!(windows) && self.language == Language::Python)
+                    .then(|| ("PYTHONUTF8".into(), "1".into())),
+            )
             .collect(),
             marker: match part.cron_run() {
                 Some(id) => ("DROVER_EXECUTION_ID".into(), id.into()),
@@ -186,7 +194,18 @@ impl Installed {
     fn start_script(&self, part: &Part, limits: &Limits) -> io::Result<Process> {
         let mut spec = self.spec(part, limits);
         match part {
-            Part::Worker(instruct) => spec.variables.extend(variables(instruct)),
+            Part::Worker(instruct) => {
+                spec.variables.extend(variables(instruct));
+                let (for_windows, for_linux) =
+                    (self.folder.join(WINDOWS_WORKER), self.folder.join(self.language.file_of(part.name())));
+                if (cfg!(windows) || !for_linux.exists()) && for_windows.exists() {
+                    spec.program = Program::PowerShell(for_windows);
+                } else if cfg!(windows) && self.interpreter == self.language.interpreter() {
+                    return Err(io::Error::other(format!(
+                        "the module has no {WINDOWS_WORKER}, which a Windows host needs"
+                    )));
+                }
+            }
             Part::Processor(Reinstruct { ins, ip, costtime, memo, exit_code, .. }) => {
                 let figures = [("DROVER_EXIT_CODE", exit_code), ("DROVER_DURATION_MS", costtime)];
                 spec.variables.extend(
@@ -217,10 +236,10 @@ async fn exchange(
     sequence: i32,
 ) -> Result<Result<String, Failure>, String> {
     let reply = async {
-        channel.calls.write_all(call).await?;
-        let length = channel.replies.read_u32().await? as usize;
+        channel.calls().await?.write_all(call).await?;
+        let length = channel.replies().await?.read_u32().await? as usize;
         let mut frame = vec![0; if length <= MAX_REPLY_BYTES { length } else { return Ok(None) }];
-        channel.replies.read_exact(&mut frame).await.map(|_| Some(frame))
+        channel.replies().await?.read_exact(&mut frame).await.map(|_| Some(frame))
     };
     let Ok(frame) = reply.await else { return std::future::pending().await };
     let frame = frame.ok_or(format!("its result is over {MAX_REPLY_BYTES} bytes"))?;

@@ -1,22 +1,78 @@
-//! A script, as a file and the interpreter that reads it.
+//! A command or a script, as the program that reads it.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use tempfile::TempPath;
 use tokio::process::Command;
 
-use crate::Account;
+use crate::{Account, Program, os};
+
+/// `-File` would report success after a cmdlet's error or a program's failure, and a bare `-Command` would
+/// turn every exit code into 1. The path is in a variable, so that it needs no quoting.
+const POWERSHELL_CALL: &str = "$ErrorActionPreference = 'Stop'; $ProgressPreference = 'SilentlyContinue'; \
+    $global:LASTEXITCODE = 0; & $env:DROVER_SCRIPT; exit $LASTEXITCODE";
+
+/// With the file that it reads, if one had to be written.
+pub fn command(program: &Program, account: &Account) -> io::Result<(Command, Option<TempPath>)> {
+    match program {
+        Program::Command(text) => os::shell(text),
+        Program::Script(text) => script(&with_unix_lines(text), account),
+        Program::Exec(words, folder) => {
+            let mut command = Command::new(&words[0]);
+            command.args(&words[1..]);
+            folder.iter().for_each(|folder| _ = command.current_dir(folder));
+            Ok((command, None))
+        }
+        Program::PowerShell(file) => {
+            let mut command = powershell(os::POWERSHELL, file);
+            command.current_dir(file.parent().expect("a file is in a folder"));
+            Ok((command, None))
+        }
+    }
+}
+
+pub fn write(bytes: &[u8], suffix: &str, account: &Account) -> io::Result<TempPath> {
+    let mut file = tempfile::Builder::new().prefix("drover-").suffix(suffix).tempfile()?;
+    file.write_all(bytes)?;
+    account.give(&file).map(|()| file.into_temp_path())
+}
+
+fn powershell(program: &str, file: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.args([
+        "-NoProfile",
+        "-NonInteractive",
+        "-ExecutionPolicy",
+        "Bypass",
+        "-Command",
+        POWERSHELL_CALL,
+    ]);
+    command.env("DROVER_SCRIPT", file).env("NO_COLOR", "1");
+    command
+}
 
 /// The interpreter is started directly, so a temporary folder mounted `noexec` is no obstacle.
-pub fn prepare(script: &str, account: &Account) -> io::Result<(Command, TempPath)> {
-    let script = with_unix_lines(script);
-    let mut file = tempfile::Builder::new().prefix("drover-").tempfile()?;
-    file.write_all(script.as_bytes())?;
-    account.give(&file)?;
-    let (interpreter, argument) = interpreter(&script);
-    let mut command = Command::new(interpreter);
-    command.args(argument).arg(file.path());
-    Ok((command, file.into_temp_path()))
+fn script(text: &str, account: &Account) -> io::Result<(Command, Option<TempPath>)> {
+    let (interpreter, argument) = interpreter(text);
+    let (command, file) = match interpreter.to_ascii_lowercase().trim_end_matches(".exe") {
+        "cmd" => {
+            return os::batch(
+                text.split_once('\n').filter(|_| text.starts_with("#!")).map_or(text, |(_, rest)| rest),
+            );
+        }
+        name @ ("powershell" | "pwsh") if argument.is_none() => {
+            // Without the mark, Windows PowerShell reads a file in the host's ANSI code page.
+            let file = write(format!("\u{feff}{text}").as_bytes(), ".ps1", account)?;
+            (powershell(if name == "pwsh" { name } else { os::POWERSHELL }, &file), file)
+        }
+        _ => {
+            let (mut command, file) = (Command::new(interpreter), write(text.as_bytes(), "", account)?);
+            command.args(argument).arg(&file);
+            (command, file)
+        }
+    };
+    Ok((command, Some(file)))
 }
 
 /// Undoes what a Windows editor adds. A script whose first line ends in LF keeps any CR that it holds.
@@ -33,7 +89,10 @@ fn interpreter(script: &str) -> (&str, Option<&str>) {
         Some(line) => {
             line.split_once([' ', '\t']).map_or((line, None), |(path, rest)| (path, Some(rest.trim())))
         }
-        None => ("/bin/sh", None),
+        None if cfg!(windows) && script.trim_start().to_ascii_lowercase().starts_with("@echo ") => {
+            ("cmd", None)
+        }
+        None => (os::INTERPRETER, None),
     }
 }
 

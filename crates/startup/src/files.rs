@@ -1,31 +1,24 @@
 //! A program's private data folder.
 
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use tempfile::NamedTempFile;
 
-/// `/var/lib/NAME` for root, `~/.local/share/NAME` for anyone else.
-pub fn default_folder(name: &str) -> PathBuf {
-    match std::env::home_dir() {
-        Some(home) if !nix::unistd::geteuid().is_root() => home.join(".local/share").join(name),
-        _ => Path::new("/var/lib").join(name),
-    }
-}
+use crate::os;
+pub use crate::os::{default_folder, private, set_mode, sync_folder};
 
 /// Makes the folder if need be, for its owner alone, and returns its absolute path.
 pub fn make_folder(path: &Path) -> anyhow::Result<PathBuf> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.canonicalize());
-    made.with_context(|| format!("cannot use {} as the data folder", path.display()))
+    os::make_folder(path).with_context(|| format!("cannot use {} as the data folder", path.display()))
 }
 
 /// Takes a lock that lasts as long as the returned file is open, unless another process holds it.
 pub fn try_lock(path: &Path) -> anyhow::Result<Option<File>> {
     let context = || format!("cannot lock {}", path.display());
-    let file = File::options().create(true).append(true).mode(0o600).open(path).with_context(context)?;
+    let file = private().create(true).write(true).open(path).with_context(context)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
@@ -35,12 +28,21 @@ pub fn try_lock(path: &Path) -> anyhow::Result<Option<File>> {
 
 /// Replaces the file, with mode 0600. After a power cut it holds either the old bytes or the new.
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    let mut file = NamedTempFile::new_in(folder_of(path))?;
     file.write_all(bytes)?;
+    put_in_place(file, path)
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Renames a file of the same folder, and returns once both its bytes and its new name are on disk.
+pub fn put_in_place(file: NamedTempFile, path: &Path) -> io::Result<()> {
     file.as_file().sync_all()?;
-    file.persist(path)?;
-    File::open(folder)?.sync_all()
+    let file = file.persist(path)?;
+    // NTFS commits a rename when the file itself is flushed.
+    if cfg!(windows) { file.sync_all() } else { sync_folder(folder_of(path)) }
 }
 
 /// The file's bytes, or `None` if there is no such file.

@@ -3,11 +3,13 @@
 
 pub mod files;
 mod options;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+pub mod os;
 
 use std::sync::OnceLock;
 
 pub use options::{Common, parse};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -39,26 +41,10 @@ pub fn init_logs(level: LevelFilter) {
     tracing_subscriber::registry().with(lines.with_filter(filter)).init();
 }
 
-/// Ends at SIGINT or SIGTERM.
-pub async fn stop_signal() -> std::io::Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::select! {
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-    }
-}
-
-/// Raises the limit on open files as far as it may go: the usual 1,024 is too few for a fleet.
-pub fn raise_open_files_limit() -> nix::Result<()> {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
-}
-
 pub fn wall_ms() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }
 
 pub fn host_name() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+    gethostname::gethostname().to_string_lossy().into_owned()
 }

@@ -1,7 +1,7 @@
 //! Opening the database, and the connections that queries run on.
 
 use std::ops::{Deref, DerefMut};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, PgPool, Postgres, SqlSafeStr, Sqlite, SqlitePool};
 
-use crate::sql::{Query, in_time};
+use crate::sql::{Query, in_time, query};
 use crate::{Result, StoreError};
 
 macro_rules! migration {
@@ -32,6 +32,8 @@ const ACQUIRE_TIME: Duration = Duration::from_secs(10);
 const CACHED_STATEMENTS: usize = 256;
 
 /// Each has a name and its text for SQLite and for PostgreSQL. Never edit one that was released.
+/// A build works on a database with later ones than it knows, so each must suit the release before it. One
+/// that breaks still older builds has a name that ends in `_needs_N`, and those that lack number N refuse it.
 const MIGRATIONS: [(&str, [&str; 2]); 2] = [migration!("0001", "initial"), migration!("0002", "cluster")];
 
 #[derive(Clone)]
@@ -73,13 +75,30 @@ fn migrator(dialect: usize) -> Migrator {
     let migrations = MIGRATIONS.iter().zip(1..).map(|((name, texts), version)| {
         Migration::new(version, (*name).into(), MigrationType::Simple, texts[dialect].into_sql_str(), false)
     });
-    Migrator::with_migrations(migrations.collect())
+    let mut migrator = Migrator::with_migrations(migrations.collect());
+    migrator.set_ignore_missing(true);
+    migrator
 }
 
 impl Store {
     /// Creates the tables, or brings them up to date.
     pub async fn open(location: &Location) -> Result<Self> {
-        Ok(Self(Self::connect(location).await?, hmac::Key::new(hmac::HMAC_SHA256, &[]).into()))
+        let store = Self(Self::connect(location).await?, hmac::Key::new(hmac::HMAC_SHA256, &[]).into());
+        let names: Vec<String> = store
+            .read()
+            .await?
+            .all(query!("SELECT description FROM _sqlx_migrations"), |row| row.get(0))
+            .await?;
+        let needed = names.iter().filter_map(|name| name.rsplit_once("_needs_")?.1.parse().ok()).max();
+        if needed > Some(MIGRATIONS.len()) { Err(StoreError::TooNew) } else { Ok(store) }
+    }
+
+    /// Writes the database as it stands to a new file, if it is SQLite. Writers do not wait for it.
+    pub async fn copy_file(&self, path: &Path) -> Result<bool> {
+        let Pools::Sqlite { writer, .. } = &self.0 else { return Ok(false) };
+        let mut own = writer.connect_options().connect().await?;
+        sqlx::query("VACUUM INTO ?").bind(path.to_string_lossy()).execute(&mut own).await?;
+        Ok(true)
     }
 
     /// The same database, with its documents signed and checked by this secret.
@@ -204,5 +223,28 @@ impl Deref for Transaction {
 impl DerefMut for Transaction {
     fn deref_mut(&mut self) -> &mut Reader {
         &mut self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_newer_database_opens_unless_a_migration_says_otherwise() {
+        let folder = tempfile::tempdir().unwrap();
+        let (location, known) = (Location::Sqlite(folder.path().join("db")), MIGRATIONS.len() as i64);
+        let store = Store::open(&location).await.unwrap();
+        for (step, name, opens) in [
+            (1, "more".into(), true),
+            (2, format!("less_needs_{known}"), true),
+            (3, format!("least_needs_{}", known + 1), false),
+        ] {
+            let mut transaction = store.begin().await.unwrap();
+            let insert = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) VALUES (?, ?, TRUE, x'00', 0)";
+            transaction.execute(query!(insert, known + step, name)).await.unwrap();
+            transaction.commit().await.unwrap();
+            assert_eq!(Store::open(&location).await.is_ok(), opens);
+        }
     }
 }

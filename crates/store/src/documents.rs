@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::crons::{CronRecord, CronVersion};
 use crate::files::FileRecord;
+use crate::releases::{AGENT_ROLLOUTS_ID, AgentRollouts, SHELF_ID, Shelf};
 use crate::sql::{Query, query};
 use crate::{Reader, Result, Transaction};
 
@@ -43,6 +44,8 @@ pub const SETTINGS_ID: &str = "settings";
 documents! {
     SealedKeys, "settings", |_| KEYS_ID;
     Settings, "settings", |_| SETTINGS_ID;
+    Shelf, "settings", |_| SHELF_ID;
+    AgentRollouts, "settings", |_| AGENT_ROLLOUTS_ID;
     UserRecord, "users", |record| &record.user.id;
     TokenRecord, "tokens", |record| &record.token.id;
     Role, "roles", |role| &role.name;

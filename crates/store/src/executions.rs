@@ -44,6 +44,9 @@ pub struct ExecutionStatus {
     /// Of a published module.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module_version: Option<String>,
+    /// Of the Windows console that it wrote to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code_page: Option<u16>,
     pub streams: [StreamSizes; 2],
     /// Equal for equal output.
     #[serde(skip_serializing_if = "Option::is_none")]

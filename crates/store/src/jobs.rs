@@ -183,6 +183,7 @@ fn status_values(job: &JobRow) -> Vec<Value> {
 
 impl Transaction {
     pub async fn insert_jobs(&mut self, jobs: &[JobRow]) -> Result<()> {
+        self.note_rollouts(jobs).await?;
         let rows = jobs.iter().map(|job| {
             let JobRecord { owner, once, .. } = &*job.record;
             let mut row = status_values(job);

@@ -16,6 +16,7 @@ pub mod jobs;
 mod leader;
 pub mod queues;
 pub mod records;
+pub mod releases;
 mod sql;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,8 @@ pub enum StoreError {
     Migration(sqlx::migrate::MigrateError),
     #[error("a stored record cannot be read: {0}")]
     Record(String),
+    #[error("a much newer version of Drover has used this database; run that version")]
+    TooNew,
     #[error("another scheduler has taken over this database")]
     Deposed,
     #[error("{0}")]

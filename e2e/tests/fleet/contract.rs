@@ -15,7 +15,7 @@ const PERSONAL: [&str; 2] = ["me", "signOut"];
 /// These change nothing, though they are POSTs or mutations.
 const UNAUDITED: [&str; 2] = ["previewJob", "checkQueue"];
 /// These change nothing, but take output or entries away.
-const AUDITED_READS: [&str; 4] = ["executionOutput", "executionFile", "auditExport", "crontabs"];
+const AUDITED_READS: [&str; 5] = ["executionOutput", "executionFile", "auditExport", "crontabs", "backup"];
 
 struct Route {
     method: String,
@@ -98,6 +98,30 @@ fn example(fleet: &Fleet, name: &str) -> (Api, Value) {
     };
     let secret = json!({"value": "a value", "hosts": "h1"});
     let arguments = match name {
+        "releaseKeys" | "releases" | "versions" | "installer" | "backup" => json!({}),
+        "addReleaseKey" => json!({"input": updates::replacement_key(fleet)}),
+        "publishRelease" | "removeRelease" => {
+            fleet.publish_script("agent", &unique, "true");
+            let mut release = api.list("/releases").swap_remove(0);
+            let wanted = if name == "removeRelease" { 3 } else { 5 };
+            release.as_object_mut().unwrap().retain(|field, _| {
+                ["component", "version", "platform", "digest", "signature"][..wanted].contains(&&**field)
+            });
+            if name == "removeRelease" { release } else { json!({"input": release}) }
+        }
+        "setDesiredVersion" | "removeDesiredVersion" => {
+            fleet.publish_script("agent", &unique, "true");
+            let input = json!({"version": unique, "target": "none-*"});
+            api.send("PUT", "/desired-version", input.clone()).ok();
+            if name == "setDesiredVersion" { json!({"input": input}) } else { json!({}) }
+        }
+        "startSchedulerRollout" | "cancelSchedulerRollout" => {
+            // Every scheduler has this version, so none restarts.
+            let input = json!({"version": api.list("/schedulers")[0]["version"]});
+            fleet.publish_script("server", input["version"].as_str().unwrap(), "true");
+            api.post("/scheduler-rollout", input.clone()).ok();
+            if name == "startSchedulerRollout" { json!({"input": input}) } else { json!({}) }
+        }
         "modules" | "secrets" | "hostConfigs" => json!({}),
         "publishModule" => {
             modules::write_module(fleet, &unique, "shell", "", &[("worker.sh", "true")]);
@@ -242,7 +266,7 @@ fn by_graphql(api: &Api, (kind, field): &(&str, Value), arguments: &Value) -> St
                 fields.iter().map(|(key, value)| (camel(key), in_graphql(key, value))).collect()
             }
             Value::Array(items) => items.iter().map(|item| in_graphql(key, item)).collect(),
-            Value::String(word) if ["stream", "permissions", "events"].contains(&key) => {
+            Value::String(word) if ["stream", "permissions", "events", "component"].contains(&key) => {
                 word.to_uppercase().into()
             }
             other => other.clone(),

@@ -3,6 +3,7 @@
 mod access;
 mod approvals;
 mod audit;
+mod backup;
 mod batches;
 mod chaos;
 mod cli;
@@ -17,6 +18,7 @@ mod crons;
 mod files;
 mod host_settings;
 mod hosts;
+mod install;
 mod integrations;
 mod module_faults;
 mod modules;
@@ -26,8 +28,10 @@ mod overview;
 mod queue_access;
 mod queues;
 mod registry;
+mod scheduler_updates;
 mod secrets;
 mod sessions;
+mod updates;
 
 use serde_json::Value;
 

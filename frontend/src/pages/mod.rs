@@ -11,6 +11,7 @@ mod jobs;
 mod modules;
 mod prelude;
 mod queues;
+mod releases;
 mod secrets;
 pub mod sign_in;
 mod webhooks;
@@ -34,7 +35,15 @@ pub const SECTIONS: [(&str, Links); 4] = [
             ("Approvals", "/approvals"),
         ],
     ),
-    ("Set up", &[("Modules", "/modules"), ("Secrets", "/secrets"), ("Webhooks", "/webhooks")]),
+    (
+        "Set up",
+        &[
+            ("Modules", "/modules"),
+            ("Secrets", "/secrets"),
+            ("Webhooks", "/webhooks"),
+            ("Releases", "/releases"),
+        ],
+    ),
     ("Govern", &[("Access", "/access"), ("Audit", "/audit"), ("Cluster", "/cluster")]),
 ];
 
@@ -81,6 +90,7 @@ pub fn at(path: &str) -> View {
         ["approvals"] => approvals::page(),
         ["modules"] => modules::page(),
         ["modules", name] => modules::one::page(name.into()),
+        ["releases"] => releases::page(),
         ["secrets"] => secrets::page(),
         ["webhooks"] => webhooks::page(),
         ["webhooks", id] => webhooks::deliveries(id.into()),

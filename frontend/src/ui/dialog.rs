@@ -47,11 +47,11 @@ impl Dialog {
 
     /// For a secret that is given only once.
     pub fn reveal(title: &str, text: &str, secret: String) {
-        let body = move || {
-            let copied = secret.clone();
-            stack![listing(&secret), row![controls::copy("Copy", move || Ok(copied.clone()))]]
-        };
-        Self::new(title, text).body(body).open();
+        Self::new(title, text).body(move || Self::secret(secret.clone())).open();
+    }
+
+    pub fn secret(text: String) -> View {
+        stack![listing(&text), row![controls::copy("Copy", move || Ok(text.clone()))]]
     }
 
     pub fn body(self, body: impl Fn() -> View + Send + Sync + 'static) -> Self {

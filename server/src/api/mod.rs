@@ -2,6 +2,7 @@
 
 mod auth;
 mod graphql;
+mod install;
 mod openapi;
 mod pages;
 mod rest;
@@ -123,6 +124,7 @@ pub fn serve(
             .wrap(headers)
             .service(api)
             .configure(graphql::routes)
+            .configure(install::routes)
             .route("/healthz", web::get().to(async || "ok\n"))
             .route("/readyz", web::get().to(readiness))
             .route("/metrics", web::get().to(metrics))

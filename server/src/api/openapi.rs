@@ -1,7 +1,7 @@
 //! The OpenAPI document, made from the catalogue.
 
 use drover_model::audit::ExportAudit;
-use drover_model::files::{DownloadFile, UploadFile};
+use drover_model::files::UploadFile;
 use drover_model::jobs::GetOutput;
 use drover_model::{API_ROOT, Operation, Problem};
 use serde_json::{Map, Value, json};
@@ -103,7 +103,7 @@ fn success(endpoint: &Endpoint) -> Value {
         json!({"description": "The bytes.", "headers": headers, "content": {"application/octet-stream": {}}})
     } else if endpoint.route.name == ExportAudit::ROUTE.name {
         json!({"description": "The entries.", "content": {"application/x-ndjson": {}, "text/csv": {}}})
-    } else if endpoint.route.name == DownloadFile::ROUTE.name {
+    } else if super::rest::is_raw(endpoint) {
         json!({"description": "The file.", "content": {"application/octet-stream": {}}})
     } else if endpoint.is_stream {
         json!({"description": "Server-sent events, each with JSON as its data.", "content": {"text/event-stream": {"x-data": endpoint.output}}})

@@ -13,6 +13,7 @@ use drover_model::audit::{ExportAudit, ExportFormat};
 use drover_model::files::{DownloadFile, FileChunk, MAX_FILE_BYTES, UploadFile};
 use drover_model::jobs::{self, CreateJob, Job, RetryJob};
 use drover_model::queues::{CreateQueue, Queue, SaveQueue, SubmitDraft};
+use drover_model::releases::DownloadBackup;
 use drover_model::{Error, Operation, Problem, Result, Route, names, queue_file};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -49,6 +50,11 @@ pub fn place(route: Route, argument: &str) -> Place {
         }
         _ => Place::Query,
     }
+}
+
+/// Whether its pieces go out as one body of raw bytes.
+pub fn is_raw(endpoint: &Endpoint) -> bool {
+    [DownloadFile::ROUTE.name, DownloadBackup::ROUTE.name].contains(&endpoint.route.name)
 }
 
 pub fn routes(config: &mut web::ServiceConfig) {
@@ -170,7 +176,7 @@ async fn handle(
         Answer::Many(pieces) if endpoint.route.name == ExportAudit::ROUTE.name => {
             return download(pieces, is_csv).await;
         }
-        Answer::Many(pieces) if endpoint.route.name == DownloadFile::ROUTE.name => {
+        Answer::Many(pieces) if is_raw(endpoint) => {
             let bytes = |piece: Box<dyn Output>| {
                 let chunk = (piece as Box<dyn Any>).downcast::<FileChunk>().expect("a piece of a file");
                 Bytes::from(BASE64_STANDARD.decode(chunk.base64).expect("encoded just now"))

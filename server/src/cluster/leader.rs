@@ -12,7 +12,7 @@ use super::{Way, forward};
 use crate::app::App;
 use crate::caller::Origin;
 use crate::fleet::{self, Visitor};
-use crate::{engine, housekeeping, never_fails, webhooks};
+use crate::{engine, housekeeping, never_fails, updates, webhooks};
 
 /// Until `unseated` ends, or a part fails. A term starts from the database, as a scheduler's start does.
 pub async fn lead(app: &App, leadership: Leadership, unseated: impl Future) -> anyhow::Result<()> {
@@ -27,6 +27,7 @@ pub async fn lead(app: &App, leadership: Leadership, unseated: impl Future) -> a
         tasks.spawn(never_fails(webhooks::deliver_for_ever(app.clone())));
         tasks.spawn(never_fails(housekeeping::tidy_for_ever(app.clone())));
         tasks.spawn(never_fails(housekeeping::prune_for_ever(app.clone())));
+        tasks.spawn(never_fails(updates::desired::keep_for_ever(app.clone())));
         let _way = app.cluster.open_way(None);
         if !app.cluster.is_standalone() {
             tracing::info!("leading at epoch {}", leadership.epoch);

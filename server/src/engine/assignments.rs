@@ -368,6 +368,7 @@ impl Turn<'_> {
             ExecutionStatus {
                 user: job.run_as.clone(),
                 sent_ms: Some(self.now_ms),
+                code_page: self.directory.stock.code_page(&job.module, host),
                 ..ExecutionStatus::default()
             },
             0,

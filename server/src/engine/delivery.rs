@@ -125,6 +125,8 @@ impl Turn<'_> {
                 "the host reports no boot id, so a reboot could not be confirmed",
             );
         }
+        let code_page = stock.code_page(&spec.module, host);
+        self.execution(key).status.code_page = code_page;
         self.execution(key).status.boot_id = boot_id;
         self.execution(key).status.sent_ms = Some(self.now_ms);
         self.changes.executions.insert(key.clone());

@@ -103,7 +103,7 @@ impl Turn<'_> {
         let stdout = result.stdout.clone().unwrap_or_default();
         let shown = Reinstruct {
             ip: Some(execution.host.clone()),
-            memo: Some(String::from_utf8_lossy(&[stdout.head, stdout.tail].concat()).into()),
+            memo: Some(crate::decode(&[stdout.head, stdout.tail].concat(), execution.status.code_page)),
             costtime: result.costtime,
             exit_code: result.exit_code,
             error: result.error.clone(),

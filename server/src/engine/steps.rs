@@ -30,7 +30,11 @@ pub fn keep_excerpt(job: &mut OpenJob, position: u32) {
     if job.row.record.step.as_ref().is_some_and(|link| link.is_needed)
         && execution.status.streams[0].total <= limit as u64
     {
-        let text = str::from_utf8(&execution.output[0]).ok().filter(|text| !text.contains('\0'));
+        let text = match execution.status.code_page {
+            None => String::from_utf8(execution.output[0].clone()).ok(),
+            page => Some(crate::decode(&execution.output[0], page).replace("\r\n", "\n")),
+        };
+        let text = text.filter(|text| !text.contains('\0') && text.len() <= limit);
         execution.status.excerpt = text.map(|text| text.trim_end_matches('\n').into());
     }
 }

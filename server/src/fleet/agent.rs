@@ -105,7 +105,15 @@ async fn hear(app: &App, origin: &Origin, host_id: &str, mut call: Call) -> anyh
         app.engine.report(host_id, Report::Facts(facts)).await;
     }
     let renewed = enrolment::renew_if_due(app, origin, host_id, heartbeat.certificate_expires_ms).await;
+    let directory = app.directory();
+    let has_news = directory
+        .stock
+        .shelf
+        .keys
+        .last()
+        .is_some_and(|key| Some(&key.public_key) != heartbeat.release_key.as_ref());
     call.reply::<Beat>(&HeartbeatReply {
+        release_keys: has_news.then(|| crate::updates::chain(&directory.stock.shelf)),
         schedulers: app.cluster.addresses_for_agents(),
         renewed: renewed
             .inspect_err(|error| tracing::warn!("cannot renew a certificate: {error}"))

@@ -118,6 +118,11 @@ impl Host {
         }
     }
 
+    /// As releases name it. `None` until the host has connected.
+    pub fn platform(&self) -> Option<String> {
+        Some(format!("{}-{}", self.contact.facts.get("os")?, self.contact.facts.get("arch")?))
+    }
+
     pub fn boot_id(&self) -> Option<&String> {
         self.contact.facts.get("boot_id")
     }

@@ -53,17 +53,21 @@ fn readable(caller: &Caller, host: &Host) -> Result<()> {
     )))
 }
 
-async fn read(app: &App, host_id: &str) -> Result<Vec<Crontab>> {
+async fn read(app: &App, host_id: &str) -> Result<Crontabs> {
     let silent = || Error::conflict("the host is offline, or does not answer");
     let reply = app.fleet.link(host_id).ok_or_else(silent)?.call::<ReadCrontabs>(&String::new());
     let files = tokio::time::timeout(HOST_TIME, reply).await.ok().and_then(Result::ok).ok_or_else(silent)?;
+    let (tasks, files): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.is_task == Some(true));
     let crontabs = files.into_iter().map(|file| Crontab {
         path: file.path,
         user: file.user,
         text: String::from_utf8_lossy(&file.text).into(),
         error: file.error,
     });
-    Ok(crontabs.collect())
+    Ok(Crontabs {
+        items: crontabs.collect(),
+        tasks: tasks.into_iter().map(crate::scheduled_tasks::read).collect(),
+    })
 }
 
 pub async fn crontabs(app: App, caller: Caller, operation: ListCrontabs) -> Result<Crontabs> {
@@ -73,10 +77,17 @@ pub async fn crontabs(app: App, caller: Caller, operation: ListCrontabs) -> Resu
         let host = fleet.visible(&caller.rights, &operation.name)?;
         readable(&caller, host).map(|()| (host.record.id.clone(), host.record.name.clone()))?
     };
-    let items = read(&app, &id).await?;
-    let paths: Vec<String> = items.iter().take(1000).map(|crontab| shorten(&crontab.path, 200)).collect();
+    let found = read(&app, &id).await?;
+    let paths: Vec<String> = found
+        .items
+        .iter()
+        .map(|crontab| &crontab.path)
+        .chain(found.tasks.iter().map(|task| &task.name))
+        .take(1000)
+        .map(|path| shorten(path, 200))
+        .collect();
     app.record(caller.did(&operation).host(&name).details(json!({"paths": paths}))).await?;
-    Ok(Crontabs { items })
+    Ok(found)
 }
 
 /// Each distinct line, with the hosts that have it and where it was first seen.
@@ -130,7 +141,14 @@ impl Findings {
             let crontabs = crontabs.inspect_err(|error| {
                 findings.rejected.push(RejectedLine { why: error.message.clone(), ..place.clone() })
             });
-            for Crontab { path, user, text, error } in crontabs.unwrap_or_default() {
+            let Crontabs { items, tasks } = crontabs.unwrap_or_default();
+            if !tasks.is_empty() {
+                findings.rejected.push(RejectedLine {
+                    why: "the jobs of Task Scheduler can be listed, but not imported".into(),
+                    ..place.clone()
+                });
+            }
+            for Crontab { path, user, text, error } in items {
                 let place = RejectedLine { path: Some(path), ..place.clone() };
                 findings.rejected.extend(error.map(|why| RejectedLine { why, ..place.clone() }));
                 findings.take(

@@ -14,6 +14,7 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::caller::Caller;
+use crate::code_page::decode;
 use crate::events::{EndedJob, Ending};
 
 const MAX_WAIT_S: u32 = 3600;
@@ -283,13 +284,12 @@ async fn page(
     Ok(page.map(|row| describe_execution(job, row)))
 }
 
-pub fn text(kept: &[u8], sizes: StreamSizes) -> String {
+pub fn text(kept: &[u8], sizes: StreamSizes, code_page: Option<u16>) -> String {
     match kept.split_at_checked(sizes.head as usize).filter(|_| sizes.dropped() > 0 && !kept.is_empty()) {
         Some((head, tail)) => {
-            [String::from_utf8_lossy(head), gap_marker(sizes.dropped()).into(), String::from_utf8_lossy(tail)]
-                .concat()
+            [decode(head, code_page), gap_marker(sizes.dropped()), decode(tail, code_page)].concat()
         }
-        None => String::from_utf8_lossy(kept).into_owned(),
+        None => decode(kept, code_page),
     }
 }
 
@@ -298,11 +298,15 @@ fn describe_execution(job: &JobRow, row: ExecutionRow) -> Execution {
     let ExecutionRow { job_id, host_id, host, state, status, output, .. } = row;
     let [stdout, stderr] = status.streams;
     let dropped_bytes = stdout.dropped() + stderr.dropped();
+    let texts = [0, 1].map(|stream| text(&output[stream], status.streams[stream], status.code_page));
     let is_structured = job.record.spec.module != SHELL
         && stdout.dropped() == 0
         && matches!(output[0].trim_ascii_start().first(), Some(b'{' | b'['));
+    let result = is_structured.then(|| serde_json::from_str(&texts[0]).ok()).flatten();
+    let [stdout_text, stderr_text] = texts;
     Execution {
-        result: is_structured.then(|| serde_json::from_slice(&output[0]).ok()).flatten(),
+        result,
+        code_page: status.code_page,
         module_version: status.module_version,
         id,
         job_id,
@@ -312,8 +316,8 @@ fn describe_execution(job: &JobRow, row: ExecutionRow) -> Execution {
         exit_code: status.exit_code,
         error: status.error,
         user: status.user,
-        stdout: text(&output[0], stdout),
-        stderr: text(&output[1], stderr),
+        stdout: stdout_text,
+        stderr: stderr_text,
         stdout_bytes: stdout.total,
         stderr_bytes: stderr.total,
         truncated: dropped_bytes > 0,

@@ -3,6 +3,7 @@
 use drover_link::tls::fingerprint;
 use drover_model::access::Permission;
 use drover_model::hosts::{CreateJoinToken, JoinToken, ListJoinTokens, NewJoinToken, RevokeJoinToken};
+use drover_model::releases::{GetInstaller, Installer};
 use drover_model::target::Target;
 use drover_model::{Error, Page, Result};
 use drover_store::documents::JoinTokenRecord;
@@ -78,4 +79,9 @@ pub async fn revoke(app: App, caller: Caller, operation: RevokeJoinToken) -> Res
     transaction.delete(&record).await?;
     app.commit(transaction, caller.did(&operation).change(Some(&record.token), None)).await?;
     Ok(record.token)
+}
+
+pub async fn installer(app: App, caller: Caller, _: GetInstaller) -> Result<Installer> {
+    caller.require(Permission::ManageHosts)?;
+    crate::installer::lines(&app).await
 }

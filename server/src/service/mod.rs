@@ -3,6 +3,7 @@
 
 mod approvals;
 mod audit;
+mod backup;
 pub mod console;
 mod cron_import;
 mod cron_views;
@@ -27,6 +28,8 @@ pub mod passwords;
 mod queue_views;
 mod queues;
 mod refusals;
+mod releases;
+mod rollouts;
 mod schedulers;
 mod secrets;
 pub mod sessions;
@@ -64,7 +67,9 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         .call(join_tokens::create)
         .at(Venue::Anywhere)
         .call(join_tokens::list)
-        .call(join_tokens::revoke);
+        .call(join_tokens::revoke)
+        .call(join_tokens::installer)
+        .at(Venue::Anywhere);
     catalogue
         .section("Jobs")
         .call(jobs::create)
@@ -159,7 +164,20 @@ pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         .call(schedulers::cluster)
         .at(Venue::Always);
     catalogue.call(schedulers::update).at(Venue::Anywhere);
+    catalogue
+        .section("Releases")
+        .call(releases::keys)
+        .call(releases::add_key)
+        .call(releases::publish)
+        .call(releases::list);
+    catalogue
+        .call(releases::remove)
+        .call(rollouts::versions)
+        .call(rollouts::set_desired)
+        .call(rollouts::remove_desired);
+    catalogue.call(rollouts::start).call(rollouts::cancel);
     catalogue.section("System").stream(system::events).call(system::settings).call(system::update_settings);
     catalogue.call(webhooks::create).call(webhooks::list).call(webhooks::remove).call(webhooks::deliveries);
+    catalogue.stream(backup::download).at(Venue::Anywhere);
     catalogue
 });

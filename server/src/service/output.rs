@@ -20,6 +20,7 @@ use super::gate::{Feed, feed};
 use super::job_views;
 use crate::app::App;
 use crate::caller::Caller;
+use crate::code_page::Decoder;
 
 /// A head and a tail together, which is all that is ever kept.
 const READ_BYTES: usize = drover_model::host_config::MAX_OUTPUT_LIMIT_BYTES as usize;
@@ -117,7 +118,9 @@ pub async fn follow(
     let job = job_views::find(&app, &caller, &id).await?;
     readable(&app, &caller, &job, host.as_deref()).await?;
     job_views::record_reading(&app, &caller, &job).await?;
-    Ok(feed(|out| Following { app, caller, job, host, offsets: HashMap::new(), out }.run()))
+    Ok(feed(|out| {
+        Following { app, caller, job, host, offsets: HashMap::new(), consoles: HashMap::new(), out }.run()
+    }))
 }
 
 struct Following {
@@ -127,6 +130,8 @@ struct Following {
     host: Option<String>,
     /// By position and stream.
     offsets: HashMap<(u32, Stream), u64>,
+    /// For streams in a code page: how many more bytes their text has had than they.
+    consoles: HashMap<(u32, Stream), (Decoder, i64)>,
     out: Sender<Result<OutputChunk>>,
 }
 
@@ -181,10 +186,20 @@ impl Following {
         }
         for stream in Stream::ALL.iter().copied() {
             let offset = self.offsets.entry((position, stream)).or_default();
-            for OutputSlice { offset: at, data, .. } in
+            for OutputSlice { offset: mut at, mut data, .. } in
                 slices(&self.app, &row, stream, *offset).await.unwrap_or_default()
             {
                 *offset = at as u64 + data.len() as u64;
+                if let Some(code_page) = row.status.code_page {
+                    let (decoder, growth) = self
+                        .consoles
+                        .entry((position, stream))
+                        .or_insert_with(|| (Decoder::new(code_page), 0));
+                    let text = decoder.push(&data, false);
+                    at += *growth;
+                    *growth += text.len() as i64 - data.len() as i64;
+                    data = text.into();
+                }
                 let chunk = OutputChunk {
                     host: row.host.clone(),
                     stream,

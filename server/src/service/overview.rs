@@ -158,7 +158,8 @@ pub async fn outcomes(app: App, caller: Caller, GetOutcomes { id }: GetOutcomes)
         for (at, row) in some {
             let (output, streams, group) =
                 (std::mem::take(&mut row.output), row.status.streams, &mut outcomes.groups[*at]);
-            let texts = [0, 1].map(|stream| job_views::text(&output[stream], streams[stream]));
+            let texts =
+                [0, 1].map(|stream| job_views::text(&output[stream], streams[stream], row.status.code_page));
             group.truncated = texts.iter().any(|text| text.len() > GROUP_OUTPUT_BYTES)
                 || streams.iter().any(|sizes| sizes.dropped() > 0);
             [group.stdout, group.stderr] = texts.each_ref().map(|text| Some(end_of(text).into()));

@@ -1,6 +1,7 @@
 //! Join tokens, and the command that uses one.
 
 use drover_model::hosts::{CreateJoinToken, JoinToken, ListJoinTokens, NewJoinToken, RevokeJoinToken};
+use drover_model::releases::{GetInstaller, Installer};
 
 use crate::pages::prelude::*;
 
@@ -9,11 +10,22 @@ fn show_command(made: JoinToken) {
         "Run this on the machine. It enrols {}, and is shown only this once.",
         count(made.uses_left, "host")
     );
-    Dialog::reveal(
-        "Enrol with this command",
-        &text,
-        format!("drover-agent --join {}", made.token.unwrap_or_default()),
-    );
+    let token = made.token.unwrap_or_default();
+    let body = move || {
+        let (installer, token) = (load(live::ONCE, || GetInstaller {}), token.clone());
+        dynamic(move || {
+            let Installer { sh, powershell } = installer.get().as_deref().cloned().unwrap_or_default();
+            let installing = [
+                ("To install it on Linux, as root", sh),
+                ("To install it on Windows, in an administrator's PowerShell", powershell),
+            ];
+            let lines = installing.into_iter().filter_map(|(label, line)| {
+                Some(fold(label, false, parts![Dialog::secret(Installer::with_token(&line?, &token))]))
+            });
+            stack![Dialog::secret(format!("drover-agent --join {token}")), lines.collect::<Vec<_>>()]
+        })
+    };
+    Dialog::new("Enrol with this command", &text).body(body).open();
 }
 
 pub fn enrol() -> Button {

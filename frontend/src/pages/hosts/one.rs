@@ -169,6 +169,26 @@ fn its_crons((name, _): State) -> View {
 fn crontabs((name, _): State) -> View {
     // Each read is audited, so it is not repeated.
     load(live::ONCE, move || ListCrontabs { name: name.get_value() }).show(move |crontabs| {
+        if !crontabs.tasks.is_empty() {
+            let rows = crontabs.tasks.iter().map(|task| {
+                let state = task
+                    .error
+                    .as_deref()
+                    .map_or_else(|| status(if task.enabled { "active" } else { "paused" }), alert);
+                parts![
+                    code(&task.name),
+                    state,
+                    task.user.clone(),
+                    joined(&task.triggers),
+                    code(joined(&task.actions))
+                ]
+            });
+            return card(
+                "Task Scheduler",
+                parts![quiet("Drover only lists these.")],
+                table(&["Task", "State", "User", "When", "Runs"], rows.collect()),
+            );
+        }
         if crontabs.items.is_empty() {
             return panel(empty(
                 "This host has no crontabs",

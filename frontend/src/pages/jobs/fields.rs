@@ -1,7 +1,7 @@
 //! A job as a form, for running it now or from a cron. A module's fields come from its manifest.
 
 use drover_model::Page;
-use drover_model::jobs::{BUILT_IN, DEFAULT_TIMEOUT_S, GET, Job, JobSpec, PUT, SHELL};
+use drover_model::jobs::{BUILT_IN, DEFAULT_TIMEOUT_S, GET, Job, JobSpec, PUT, SHELL, UPDATE};
 use drover_model::modules::{ListModules, Module};
 use drover_model::params::{ParamSpec, ParamType};
 use serde_json::Value;
@@ -139,6 +139,7 @@ impl JobForm {
             }
             SHELL => vec![field("command", &|key| Field::area(key, "Command").example("uptime"))],
             GET => vec![path()],
+            UPDATE => vec![field("version", &|key| Field::line(key, "Version"))],
             PUT => vec![
                 field("digest", &|key| Field::file(key, "File")),
                 path(),

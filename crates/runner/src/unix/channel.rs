@@ -6,15 +6,21 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use crate::{Process, Spec};
-
-/// The process finds the paths of its ends in these.
-pub const CALLS_VARIABLE: &str = "DROVER_CALLS";
-pub const REPLIES_VARIABLE: &str = "DROVER_REPLIES";
+use crate::{CALLS_VARIABLE, Process, REPLIES_VARIABLE, Spec};
 
 pub struct Channel {
-    pub calls: Sender,
-    pub replies: Receiver,
+    calls: Sender,
+    replies: Receiver,
+}
+
+impl Channel {
+    pub async fn calls(&mut self) -> io::Result<&mut Sender> {
+        Ok(&mut self.calls)
+    }
+
+    pub async fn replies(&mut self) -> io::Result<&mut Receiver> {
+        Ok(&mut self.replies)
+    }
 }
 
 impl Process {

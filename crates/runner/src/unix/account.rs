@@ -1,11 +1,12 @@
 //! The user that a process runs as.
 
-use std::ffi::CString;
 use std::io;
 use std::path::PathBuf;
 
-use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Uid, User, geteuid, setgid, setgroups, setuid};
 use tokio::process::Command;
+
+use super::users;
 
 #[derive(Clone)]
 pub struct Account {
@@ -33,22 +34,18 @@ impl Account {
 
     /// May ask a directory service, and so block.
     pub fn named(name: &str) -> io::Result<Self> {
-        let user = User::from_name(name)?
-            .ok_or_else(|| io::Error::other(format!("this host has no user `{name}`")))?;
-        let switch = if user.uid == geteuid() {
+        let user =
+            users::user(name)?.ok_or_else(|| io::Error::other(format!("this host has no user `{name}`")))?;
+        let switch = if user.uid == geteuid().as_raw() {
             None
         } else if geteuid().is_root() {
-            Some(Switch {
-                uid: user.uid,
-                gid: user.gid,
-                groups: getgrouplist(&CString::new(name)?, user.gid)?,
-            })
+            Some(Switch { uid: user.uid.into(), gid: user.gid.into(), groups: users::groups_of(&user)? })
         } else {
             return Err(io::Error::other(format!(
                 "the agent is not root, so it cannot run commands as `{name}`"
             )));
         };
-        Ok(Self { name: user.name, home: user.dir, switch })
+        Ok(Self { name: user.name, home: user.home, switch })
     }
 
     /// One that is this user's, or opening it anew, as `echo >/dev/stderr` does, would be denied.

@@ -1,10 +1,17 @@
 //! Finds and signals everything that a command started.
 
 use std::collections::HashSet;
-use std::fs;
+use std::time::Duration;
+use std::{fs, io};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tokio::process::{Child, Command};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep};
+
+/// How long a command has between SIGTERM and SIGKILL.
+const KILL_GRACE: Duration = Duration::from_secs(5);
 
 /// A process id with its start time, which tells it from a later process with the same id.
 type Identity = (i32, u64);
@@ -24,12 +31,25 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(group: Option<i32>, marker: String) -> Self {
+    pub fn spawn(command: &mut Command, marker: String) -> io::Result<(Child, Self)> {
+        let child = command.process_group(0).spawn()?;
+        let group = child.id().expect("nobody has waited for it yet") as i32;
+        Ok((child, Self::new(Some(group), marker)))
+    }
+
+    pub async fn end(&self) -> io::Result<()> {
+        end_tree(self.clone()).await
+    }
+
+    /// Nothing holds on to what a command leaves in the background.
+    pub fn release(self) {}
+
+    fn new(group: Option<i32>, marker: String) -> Self {
         Self { group, marker, known: HashSet::new() }
     }
 
     /// Sends the signal, if any, to each living member. Returns whether there was one.
-    pub fn signal(&mut self, signal: Option<Signal>) -> bool {
+    fn signal(&mut self, signal: Option<Signal>) -> bool {
         let members = self.members();
         // The group goes first and as one, or a shell would see its child die and run its next line.
         let _ = self.group.map(|group| kill(Pid::from_raw(-group), signal));
@@ -73,4 +93,38 @@ fn read_entry(pid: i32) -> Option<Entry> {
         parent: fields[1].parse().ok()?,
         group: fields[2].parse().ok()?,
     })
+}
+
+/// Returns once no process has this variable. After `timeout`, or when `cancel` ends, it ends those that do.
+pub async fn outlast(marker: String, timeout: Duration, cancel: impl Future) {
+    let watching = async {
+        let mut tree = Tree::new(None, marker.clone());
+        while let Ok((true, same)) = spawn_blocking(move || (tree.signal(None), tree)).await {
+            tree = same;
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! {
+        () = watching => return,
+        _ = cancel => {}
+        () = sleep(timeout) => {}
+    }
+    let _ = Tree::new(None, marker).end().await;
+}
+
+async fn end_tree(mut tree: Tree) -> io::Result<()> {
+    let started = Instant::now();
+    let mut signal = Some(Signal::SIGTERM);
+    let mut pause = Duration::from_millis(5);
+    loop {
+        let is_alive;
+        (is_alive, tree) = spawn_blocking(move || (tree.signal(signal), tree)).await?;
+        // A process stuck in the kernel outlives SIGKILL, and must not hold up the result for ever.
+        if !is_alive || started.elapsed() > 2 * KILL_GRACE {
+            return Ok(());
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(200));
+        signal = (started.elapsed() >= KILL_GRACE).then_some(Signal::SIGKILL);
+    }
 }

@@ -1,0 +1,4 @@
+// A build that exits at start.
+int main(void) {
+    return 3;
+}
