@@ -4,6 +4,12 @@
 param([string] $Url, [string] $Builds, [string] $Token)
 $ErrorActionPreference = 'Stop'
 
+# In a remote session, Windows PowerShell takes each line that a program logs for an error.
+function Invoke-Program([scriptblock] $Line) {
+    $ErrorActionPreference = 'Continue'
+    & $Line
+}
+
 # Windows on Arm runs the x86-64 build too.
 $digest = $Builds -split ',' -like 'windows-x86_64=*' -replace '.*=' | Select-Object -First 1
 if (-not $digest) { throw "The scheduler has no agent for windows-x86_64; publish one with 'drover release publish'." }
@@ -15,12 +21,12 @@ if (Test-Path $agent) { throw "$agent is installed already. Update it with 'drov
 New-Item -ItemType Directory -Force $folder | Out-Null
 try {
     # The checksum vouches for the file, so the scheduler's certificate need not be known here.
-    curl.exe -fsSkg "$Url/install/agent/$digest" -o $fresh
+    Invoke-Program { curl.exe -fsSkg "$Url/install/agent/$digest" -o $fresh }
     if ($LASTEXITCODE -ne 0) { throw 'The agent could not be downloaded.' }
     if ((Get-FileHash $fresh).Hash -ne $digest) { throw 'The agent that arrived does not match its checksum.' }
     Move-Item $fresh $agent
     $env:DROVER_JOIN = $Token
-    & $agent --install-service
+    Invoke-Program { & $agent --install-service }
     if ($LASTEXITCODE -ne 0) {
         Remove-Item $agent
         throw 'The agent could not be enrolled and started; the lines above say why.'

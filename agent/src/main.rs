@@ -101,8 +101,26 @@ fn absolute(path: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(path)
 }
 
+fn data_folder(given: Option<PathBuf>) -> PathBuf {
+    given.unwrap_or_else(|| files::default_folder("drover-agent"))
+}
+
+/// For options that this build does not know.
+fn hand_over(data: Option<PathBuf>) -> Option<ExitCode> {
+    let folder = files::make_folder(&Some(data_folder(data)).filter(|folder| folder.exists())?).ok()?;
+    let builds = Builds::new(&folder, Component::Agent);
+    #[cfg(windows)]
+    if std::env::args_os().any(|word| word == "--service") && !drover_update::has_parent() {
+        return service::run(&folder, builds).map(|()| ExitCode::SUCCESS).ok();
+    }
+    drover_update::launch(&builds, VERSION, false)
+}
+
 fn main() -> ExitCode {
-    let options: Options = drover_startup::parse();
+    let options: Options = match drover_startup::parse(hand_over) {
+        Ok(options) => options,
+        Err(code) => return code,
+    };
     if let Some(module) = &options.file_helper {
         return file_helper::run(module);
     }
@@ -114,8 +132,7 @@ fn main() -> ExitCode {
 }
 
 fn start(options: Options) -> anyhow::Result<ExitCode> {
-    let folder =
-        files::make_folder(&options.data.clone().unwrap_or_else(|| files::default_folder("drover-agent")))?;
+    let folder = files::make_folder(&data_folder(options.data.clone()))?;
     let builds = Builds::new(&folder, Component::Agent);
     #[cfg(windows)]
     if options.install_service {
@@ -135,6 +152,9 @@ fn start(options: Options) -> anyhow::Result<ExitCode> {
 }
 
 fn run(options: Options, folder: &Path) -> anyhow::Result<ExitCode> {
+    // Open, so that it can be entered again even if it has been deleted.
+    #[cfg(unix)]
+    let started_in = std::fs::File::open(".");
     // Every path is relative from here on.
     std::env::set_current_dir(folder).with_context(|| format!("cannot enter {}", folder.display()))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -162,5 +182,7 @@ fn run(options: Options, folder: &Path) -> anyhow::Result<ExitCode> {
     }
     // A name lookup may be under way, and cannot be interrupted.
     runtime.shutdown_background();
+    #[cfg(unix)]
+    let _ = started_in.map(nix::unistd::fchdir);
     Ok(if is_to_restart? { drover_update::restart() } else { ExitCode::SUCCESS })
 }

@@ -142,7 +142,18 @@ impl Command {
 type Outcome = Result<bool>;
 
 fn main() -> ExitCode {
-    let cli: Cli = drover_startup::parse();
+    let is_server = std::env::args_os().nth(1).is_some_and(|word| word == "server");
+    let hand_over = |data| {
+        drover_update::launch(
+            &drover_server::Storage { data, ..Default::default() }.builds(),
+            PROGRAM.version,
+            false,
+        )
+    };
+    let cli: Cli = match drover_startup::parse(|data| is_server.then(|| hand_over(data))?) {
+        Ok(cli) => cli,
+        Err(code) => return code,
+    };
     let is_json = cli.json;
     if let Some(storage) = cli.command.storage() {
         let server = if let Command::Server(options) = &cli.command { Some(options) } else { None };

@@ -8,7 +8,7 @@ import { promisify } from "node:util";
 
 import { expect } from "@playwright/test";
 
-import { BIN, freePort, Program } from "./processes.js";
+import { binaries, freePort, Program } from "./processes.js";
 
 export interface List<T> {
   items: T[];
@@ -92,7 +92,7 @@ export class Drover {
   /** Signs a build with the CLI, as an operator does. */
   async publishAgent(version: string, build: string): Promise<void> {
     const [key, env] = [join(this.folder, "release.key"), { DROVER_URL: this.url, DROVER_TOKEN: this.token }];
-    const release = (...words: string[]) => promisify(execFile)(join(BIN, "drover"), ["release", ...words], { env });
+    const release = (...words: string[]) => promisify(execFile)(join(binaries(), "drover"), ["release", ...words], { env });
     if (!existsSync(key)) await release("keygen", key);
     await release("publish", build, "--component=agent", `--version=${version}`, `--key=${key}`);
   }

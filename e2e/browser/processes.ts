@@ -52,6 +52,8 @@ function killTree(pid: number): void {
   });
 }
 
+export const binaries = (): string => resolve(setting("DROVER_BIN", "the folder that holds drover and drover-agent"));
+
 /** A program with our binaries first on its PATH, which none of the user's own `DROVER_*` settings reach. */
 export class Program {
   log = "";
@@ -59,7 +61,7 @@ export class Program {
   private readonly closed: Promise<number | null>;
 
   constructor(name: string, flags: string[], settings: Record<string, string> = {}) {
-    const folder = resolve(setting("DROVER_BIN", "the folder that holds drover and drover-agent"));
+    const folder = binaries();
     const inherited = Object.entries(process.env).filter(([key]) => !key.startsWith("DROVER_"));
     const env = { ...Object.fromEntries(inherited), ...settings, PATH: `${folder}${delimiter}${process.env.PATH}` };
     this.child = spawn(resolve(folder, name), flags, { env, stdio: ["ignore", "pipe", "pipe"] });

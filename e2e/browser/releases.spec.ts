@@ -3,7 +3,7 @@
 import { expect } from "@playwright/test";
 
 import { answer, button, card, confirm, expectUnavailable, link, row, test } from "./fixtures.js";
-import { BIN } from "./processes.js";
+import { binaries } from "./processes.js";
 
 const NEXT = "99.0.0-next";
 
@@ -11,7 +11,7 @@ test("a rollout's progress and the versions across the fleet show as they change
   for (const page of [admin, auditor]) await link(page, "Releases").click();
   await expect(admin.getByRole("heading", { name: "No releases yet" })).toBeVisible();
   await demo.publishAgent("broken", "/bin/false");
-  await demo.publishAgent(NEXT, `${BIN}/next/drover-agent`);
+  await demo.publishAgent(NEXT, `${binaries()}/next/drover-agent`);
   const published = (version: string) => card(admin, "Published").getByRole("row").filter({ hasText: version });
   await expectUnavailable(card(auditor, "Published").getByRole("row").filter({ hasText: NEXT }), ["Roll out", "Keep at this"], /permission/);
 

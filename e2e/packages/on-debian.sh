@@ -67,7 +67,8 @@ drover backup /var/tmp/saved
 systemctl stop drover
 mkdir old && mv /var/lib/drover/drover.db* old
 chown drover /var/tmp/saved
-runuser -u drover -- drover restore /var/tmp/saved --data /var/lib/drover
+# shellcheck disable=SC1091,SC2034 # The file is made above, and `set -a` exports.
+(set -a; DROVER_DATA=/var/lib/drover; . /etc/default/drover; runuser -u drover -- drover restore /var/tmp/saved)
 systemctl start drover
 eventually curl -fs http://127.0.0.1:8420/readyz
 runs h1

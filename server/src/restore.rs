@@ -26,7 +26,7 @@ use crate::service::console;
 use crate::updates::schedulers;
 use crate::{now, storage};
 
-const NOTE: &str = "restored from a backup; it may have run since that was taken";
+pub const NOTE: &str = "restored from a backup; it may have run since that was taken";
 
 /// What a person must review.
 #[derive(Default, Serialize)]
@@ -169,6 +169,7 @@ pub async fn restore(storage: &Storage, backup: &Path) -> anyhow::Result<Restore
     let taken_at = unpack(backup, &copy).with_context(|| format!("cannot read {}", backup.display()))?;
     let store = Store::open(&Location::Sqlite(copy.clone())).await.context("cannot open the backup")?;
     ensure!(!store.read().await?.is_unused().await?, "{} is not a backup of Drover's", backup.display());
+    store.require_known().await?;
     let keys = Keys::load_or_create(&store, &key_file).await?;
     let store = store.keyed(&keys.document_secret);
     let report = hold_everything(&store, &keys, taken_at).await?;

@@ -66,6 +66,7 @@ pub async fn open_used(storage: &Storage) -> anyhow::Result<(Store, Keys)> {
 
 /// Returns how many rows it copied.
 pub async fn copy(source: &Store, target: &mut Transaction) -> drover_store::Result<usize> {
+    source.require_known().await?;
     let index = |entry: &str| search::index(entry).map(|(_, indexing)| indexing).unwrap_or_default();
     target.copy_from(&mut *source.snapshot().await?, index).await
 }

@@ -88,3 +88,20 @@ macro_rules! operations {
         }
     )*};
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    /// These are stored, and the release before refuses a field that it does not know, even as null. So a new
+    /// one needs `skip_serializing_if`. The present ones must stay as they are, since approvals hold their digests.
+    #[test]
+    fn a_stored_input_gains_no_field_that_is_written_when_unused() {
+        let stored = [
+            json!(crate::jobs::JobSpec::default()),
+            json!(crate::crons::CronSpec::default()),
+            json!(crate::access::Scope::default()),
+        ];
+        assert_eq!(stored.map(|value| value.as_object().unwrap().len()), [11, 11, 6]);
+    }
+}

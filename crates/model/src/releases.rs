@@ -227,7 +227,7 @@ operations! {
     /// Keeps agents at a version, also those that come online later.
     SetDesiredVersion "setDesiredVersion" Put "/desired-version" "desired_version.set" { pub input: NewDesiredVersion } -> DesiredVersion;
 
-    /// Stops keeping agents at a version. A job that has started goes on.
+    /// Stops keeping agents at a version. Its job must have ended.
     RemoveDesiredVersion "removeDesiredVersion" Delete "/desired-version" "desired_version.remove" {} -> DesiredVersion;
 
     /// Updates the schedulers one at a time, the leader last, and stops at the first failure.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use clap::{Args, Command, Parser};
@@ -19,14 +20,38 @@ pub struct Common {
     pub log: LevelFilter,
 }
 
-/// Parses the process's arguments. On bad usage it prints why and exits with status 2.
-pub fn parse<P: Parser>() -> P {
-    parse_from(std::env::args_os().collect()).unwrap_or_else(|error| match error.downcast::<clap::Error>() {
-        Ok(usage) => usage.exit(),
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            std::process::exit(2)
-        }
+/// Parses the process's arguments. On bad usage it prints why and exits with status 2. Before that, `otherwise`
+/// gets the value of `--data`, if there is one: a newer build in that folder may know the options.
+pub fn parse<P: Parser>(otherwise: impl FnOnce(Option<PathBuf>) -> Option<ExitCode>) -> Result<P, ExitCode> {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    parse_from(arguments.clone()).map_err(|error| {
+        let is_help = error.downcast_ref::<clap::Error>().is_some_and(|usage| !usage.use_stderr());
+        (!is_help).then(|| otherwise(data_folder(&arguments))).flatten().unwrap_or_else(|| match error
+            .downcast::<clap::Error>(
+        ) {
+            Ok(usage) => usage.exit(),
+            Err(error) => {
+                eprintln!("error: {error:#}");
+                ExitCode::from(2)
+            }
+        })
+    })
+}
+
+/// Whatever else the arguments and the file hold.
+fn data_folder(arguments: &[OsString]) -> Option<PathBuf> {
+    let given = |flag: &str, variable: &str| {
+        let joined = arguments
+            .iter()
+            .find_map(|word| Some(word.to_str()?.strip_prefix(flag)?.strip_prefix('=')?.into()));
+        joined
+            .or_else(|| arguments.iter().skip_while(|word| *word != flag).nth(1).cloned())
+            .or(std::env::var_os(variable))
+            .map(PathBuf::from)
+    };
+    given("--data", "DROVER_DATA").or_else(|| {
+        let table: Table = std::fs::read_to_string(given("--config", "DROVER_CONFIG")?).ok()?.parse().ok()?;
+        table.iter().find(|(key, _)| key.eq_ignore_ascii_case("data"))?.1.as_str().map(Into::into)
     })
 }
 

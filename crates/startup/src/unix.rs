@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,6 +22,11 @@ pub(crate) fn make_folder(path: &Path) -> io::Result<PathBuf> {
 /// A file that these create is for its owner alone.
 pub fn private() -> OpenOptions {
     File::options().mode(0o600).clone()
+}
+
+/// Whether it exists, and this process's user owns it.
+pub fn is_own(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.uid() == nix::unistd::geteuid().as_raw())
 }
 
 pub fn set_mode(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {

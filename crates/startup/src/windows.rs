@@ -15,8 +15,9 @@ use windows_sys::Win32::Security::Authorization::{
     ConvertStringSecurityDescriptorToSecurityDescriptorW, SDDL_REVISION_1,
 };
 use windows_sys::Win32::Security::{
-    DACL_SECURITY_INFORMATION, OWNER_SECURITY_INFORMATION, PROTECTED_DACL_SECURITY_INFORMATION,
-    PSECURITY_DESCRIPTOR, SECURITY_ATTRIBUTES, SetFileSecurityW,
+    DACL_SECURITY_INFORMATION, EqualSid, GetFileSecurityW, GetSecurityDescriptorOwner, IsWellKnownSid,
+    OWNER_SECURITY_INFORMATION, PROTECTED_DACL_SECURITY_INFORMATION, PSECURITY_DESCRIPTOR,
+    SECURITY_ATTRIBUTES, SetFileSecurityW, WinBuiltinAdministratorsSid, WinLocalSystemSid,
 };
 
 /// Owned by Administrators. They and SYSTEM have full access, which is handed down, and none is inherited.
@@ -70,6 +71,34 @@ pub(crate) fn make_folder(path: &Path) -> io::Result<PathBuf> {
 
 pub fn private() -> OpenOptions {
     File::options()
+}
+
+/// Whether it exists, and belongs to Administrators, to SYSTEM or to the owner of this program's own file.
+pub fn is_own(path: &Path) -> bool {
+    // SAFETY: the path ends in NUL, the size is the buffer's, and each id points into a buffer that outlives it.
+    unsafe {
+        let owner = |path: &Path, buffer: &mut [u64; 32]| {
+            let (descriptor, mut needed, mut id, mut is_default) =
+                (buffer.as_mut_ptr().cast(), 0, null_mut(), 0);
+            let is_read = GetFileSecurityW(
+                wide(path).as_ptr(),
+                OWNER_SECURITY_INFORMATION,
+                descriptor,
+                256,
+                &mut needed,
+            ) != 0
+                && GetSecurityDescriptorOwner(descriptor, &mut id, &mut is_default) != 0;
+            (is_read && !id.is_null()).then_some(id)
+        };
+        let (mut of_file, mut of_program) = ([0; 32], [0; 32]);
+        let installer = std::env::current_exe().ok().and_then(|program| owner(&program, &mut of_program));
+        owner(path, &mut of_file).is_some_and(|id| {
+            [WinBuiltinAdministratorsSid, WinLocalSystemSid]
+                .iter()
+                .any(|known| IsWellKnownSid(id, *known) != 0)
+                || installer.is_some_and(|installer| EqualSid(id, installer) != 0)
+        })
+    }
 }
 
 pub fn set_mode(_: impl AsRef<Path>, _: u32) -> io::Result<()> {

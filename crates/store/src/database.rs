@@ -34,6 +34,7 @@ const CACHED_STATEMENTS: usize = 256;
 /// Each has a name and its text for SQLite and for PostgreSQL. Never edit one that was released.
 /// A build works on a database with later ones than it knows, so each must suit the release before it. One
 /// that breaks still older builds has a name that ends in `_needs_N`, and those that lack number N refuse it.
+/// A build on trial must not apply such a one unless the database has number N already, or it could not be rolled back.
 const MIGRATIONS: [(&str, [&str; 2]); 2] = [migration!("0001", "initial"), migration!("0002", "cluster")];
 
 #[derive(Clone)]
@@ -91,6 +92,13 @@ impl Store {
             .await?;
         let needed = names.iter().filter_map(|name| name.rsplit_once("_needs_")?.1.parse().ok()).max();
         if needed > Some(MIGRATIONS.len()) { Err(StoreError::TooNew) } else { Ok(store) }
+    }
+
+    /// For what rewrites or copies every table, and would leave out all that a later version has added.
+    pub async fn require_known(&self) -> Result<()> {
+        let applied: i64 =
+            self.read().await?.one(query!("SELECT count(*) FROM _sqlx_migrations"), |row| row.get(0)).await?;
+        if applied as usize > MIGRATIONS.len() { Err(StoreError::TooNew) } else { Ok(()) }
     }
 
     /// Writes the database as it stands to a new file, if it is SQLite. Writers do not wait for it.
@@ -245,6 +253,7 @@ mod tests {
             transaction.execute(query!(insert, known + step, name)).await.unwrap();
             transaction.commit().await.unwrap();
             assert_eq!(Store::open(&location).await.is_ok(), opens);
+            assert!(store.require_known().await.is_err());
         }
     }
 }

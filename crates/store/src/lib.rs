@@ -34,7 +34,7 @@ pub enum StoreError {
     Migration(sqlx::migrate::MigrateError),
     #[error("a stored record cannot be read: {0}")]
     Record(String),
-    #[error("a much newer version of Drover has used this database; run that version")]
+    #[error("a newer version of Drover has used this database; run that version")]
     TooNew,
     #[error("another scheduler has taken over this database")]
     Deposed,

@@ -44,12 +44,17 @@ pub(crate) struct State {
 pub struct Builds {
     data: PathBuf,
     pub(crate) name: &'static str,
+    lock: PathBuf,
 }
 
 impl Builds {
     /// `data` is absolute.
     pub fn new(data: &Path, component: Component) -> Self {
-        Self { data: data.into(), name: component.program() }
+        Self { data: data.into(), name: component.program(), lock: data.join(format!("{component}.lock")) }
+    }
+
+    pub(crate) fn is_unused(&self) -> bool {
+        !matches!(files::try_lock(&self.lock), Ok(None))
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -63,13 +68,7 @@ impl Builds {
     /// A file that cannot be read must not keep the installed program from starting.
     pub(crate) fn state(&self) -> State {
         // Or the scheduler's user could name a program for root to run, by way of `sudo drover backup`.
-        #[cfg(unix)]
-        if self
-            .data
-            .join(STATE)
-            .symlink_metadata()
-            .is_ok_and(|file| std::os::unix::fs::MetadataExt::uid(&file) != nix::unistd::geteuid().as_raw())
-        {
+        if !drover_startup::os::is_own(&self.data.join(STATE)) {
             return State::default();
         }
         let read = || {

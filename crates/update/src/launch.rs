@@ -2,21 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::sync::OnceLock;
 
 use crate::builds::{Builds, State};
 use crate::trial;
 
-/// Paths among the arguments are relative to it.
-static STARTED_IN: OnceLock<Option<PathBuf>> = OnceLock::new();
-
 fn with_own_arguments(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.args(std::env::args_os().skip(1));
-    STARTED_IN
-        .get_or_init(|| std::env::current_dir().ok())
-        .iter()
-        .for_each(|folder| _ = command.current_dir(folder));
     command
 }
 
@@ -48,6 +40,8 @@ fn try_candidate(builds: &Builds, state: &mut State) -> anyhow::Result<()> {
 /// The build that should run, unless that is this one.
 fn choose(builds: &Builds, version: &str, may_try: bool) -> Option<PathBuf> {
     let (mut state, own) = (builds.state(), std::env::current_exe().ok()?);
+    // A second start on a folder that is in use must change nothing in it.
+    let may_try = may_try && (state.current.is_none() && state.candidate.is_none() || builds.is_unused());
     if !own.starts_with(builds.folder()) {
         // Whoever installs another version by hand, or by a package, means that one to run.
         let is_replaced =
@@ -76,7 +70,6 @@ fn choose(builds: &Builds, version: &str, may_try: bool) -> Option<PathBuf> {
 pub fn launch(builds: &Builds, version: &str, may_try: bool) -> Option<ExitCode> {
     use std::os::unix::process::CommandExt;
 
-    STARTED_IN.get_or_init(|| std::env::current_dir().ok());
     // After `restart` it would be `exe`.
     let _ = nix::sys::prctl::set_name(&std::ffi::CString::new(builds.name).ok()?);
     if let Some(build) = (!trial::has_parent()).then(|| choose(builds, version, may_try)).flatten() {
@@ -91,7 +84,8 @@ pub fn launch(builds: &Builds, version: &str, may_try: bool) -> Option<ExitCode>
     None
 }
 
-/// Starts this build afresh, under the same process id, so that systemd sees no change.
+/// Starts this build afresh, under the same process id, so that systemd sees no change. The caller is
+/// in the folder that it started in, since arguments may be relative to that.
 #[cfg(unix)]
 pub fn restart() -> ExitCode {
     use std::os::unix::process::CommandExt;
@@ -105,7 +99,7 @@ pub fn restart() -> ExitCode {
 }
 
 #[cfg(windows)]
-pub use self::supervision::{dismiss, launch, restart};
+pub use self::supervision::{dismiss, is_dismissed, launch, restart};
 
 /// Windows cannot turn a process into another, so the first stays and runs the current build as its child.
 #[cfg(windows)]
@@ -122,11 +116,20 @@ mod supervision {
     /// `None` if this program is to go on.
     pub fn launch(builds: &Builds, version: &str, may_try: bool) -> Option<ExitCode> {
         let run = || loop {
-            let build = choose(builds, version, may_try).map_or_else(std::env::current_exe, Ok)?;
-            let mut child = with_own_arguments(&build)
-                .env(trial::SUPERVISED_VARIABLE, "1")
-                .stdin(Stdio::piped())
-                .spawn()?;
+            let start = |program: &Path| {
+                with_own_arguments(program).env(trial::SUPERVISED_VARIABLE, "1").stdin(Stdio::piped()).spawn()
+            };
+            let current = choose(builds, version, may_try).and_then(|build| {
+                start(&build)
+                    .inspect_err(|error| {
+                        tracing::error!(
+                            "cannot start {}, so version {version} runs: {error}",
+                            build.display()
+                        )
+                    })
+                    .ok()
+            });
+            let mut child = current.map_or_else(|| start(&std::env::current_exe()?), Ok)?;
             {
                 let (is_dismissed, input) = &mut *CHILD.lock().expect("no holder panics");
                 *input = child.stdin.take().filter(|_| !*is_dismissed);
@@ -141,6 +144,10 @@ mod supervision {
                 .inspect_err(|error| tracing::error!("cannot start {}: {error}", builds.name))
                 .unwrap_or(ExitCode::FAILURE)
         })
+    }
+
+    pub fn is_dismissed() -> bool {
+        CHILD.lock().expect("no holder panics").0
     }
 
     /// Has `launch` stop its child and return.

@@ -50,9 +50,14 @@ pub fn is_signed_release(
 /// before. A folder with no key yet takes the last. Each link is a key and that signature, the oldest first.
 pub fn pin(folder: &Path, chain: &[(&str, &str)]) -> anyhow::Result<Option<String>> {
     let path = folder.join(PIN);
-    let known = files::read_if_present(&path)?.map(|text| {
-        String::from_utf8_lossy(&text).trim_matches(|c: char| !c.is_ascii_hexdigit()).to_lowercase()
-    });
+    // However an editor has saved it, UTF-16 included.
+    let digits = |text: Vec<u8>| {
+        text.into_iter()
+            .filter(u8::is_ascii_hexdigit)
+            .map(|digit| char::from(digit).to_ascii_lowercase())
+            .collect()
+    };
+    let known: Option<String> = files::read_if_present(&path)?.map(digits);
     let Some(mut trusted) = known.as_deref().or(chain.last().map(|(key, _)| *key)) else { return Ok(None) };
     for (key, signature) in chain
         .iter()

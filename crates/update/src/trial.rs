@@ -80,6 +80,8 @@ fn watch(child: &mut Child, Candidate { build, within_s, .. }: &Candidate) -> an
         if let Some(status) = child.try_wait()? {
             bail!("it stopped by itself ({status})");
         }
+        #[cfg(windows)]
+        ensure!(!crate::launch::is_dismissed(), "the service was stopped");
         if let Ok(version) = reports.try_recv() {
             ensure!(version == build.version, "it says that it is version {version}");
             ready_at.get_or_insert_with(Instant::now);

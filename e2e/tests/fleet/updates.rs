@@ -218,19 +218,71 @@ fn a_wrong_signature_platform_or_key_is_refused_before_anything_is_replaced() {
 
 #[test]
 fn an_update_is_under_grants_and_approval_rules() {
-    let fleet = Fleet::of(1);
+    let mut fleet = Fleet::of(2);
+    fleet.agents[1].kill_with_keeper();
+    fleet.await_online("h2", false);
     fleet.publish_script("agent", "2", "touch @/ran");
     let job = json!({"target": "h1", "module": "agent-update", "params": {"version": "2"}});
     let limited = fleet
         .user("limited", &[json!({"role": "operator", "hosts": "*", "modules": ["shell"], "run_as": ["*"]})]);
     limited.post("/jobs", job.clone()).refused(403, "agent-update");
-    fleet.cli(&["approval-rule", "set", "second", "--hosts", "h1"]).ok();
-    assert_eq!(fleet.api.post("/jobs", job).ok()["state"], "awaiting_approval");
+    fleet.cli(&["approval-rule", "set", "second", "--hosts", "*", "--min-hosts", "2"]).ok();
+    assert_eq!(
+        fleet
+            .api
+            .post("/jobs", json!({"target": "*", "module": job["module"], "params": job["params"]}))
+            .ok()["state"],
+        "awaiting_approval"
+    );
     fleet.cli(&["release", "desire", "2"]).ok();
-    eventually("the desired version's job waits too", || {
+    eventually("the desired version's job waits too, though only one host is online", || {
         fleet.api.list("/jobs?state=awaiting_approval").len() == 2
     });
     assert!(!fleet.path("ran").exists());
+    assert!(fleet.cli(&["release", "desire", "--clear"]).stderr.contains("wait for it, or cancel it"));
+}
+
+#[test]
+fn the_installed_program_hands_over_whatever_its_options_and_its_folder() {
+    let fleet = Fleet::of(0);
+    let (gone, data) = (fleet.path("gone"), fleet.path("h1"));
+    fs::create_dir(&gone).unwrap();
+    let agent = |program: PathBuf| {
+        let mut agent = std::process::Command::new(program);
+        agent.env("DROVER_REBOOT_COMMAND", "false").arg("--data").arg(&data);
+        agent
+    };
+    let flags = ["--name=h1", "--join", &fleet.join_token(NONE)];
+    let _agent =
+        Process::start(agent(binary("drover-agent")).args(flags).current_dir(&gone), &fleet.path("h1.log"));
+    fleet.await_online("h1", true);
+    fs::remove_dir(gone).unwrap();
+    fleet.publish("agent", &next("drover-agent"), NEXT);
+    assert_eq!(fleet.api.wait(&fleet.roll_out(NEXT, "h1", &[]))["state"], "succeeded");
+
+    let state = fs::read_to_string(data.join("update.json")).unwrap();
+    assert!(Fleet::finish(&mut agent(next("drover-agent")), "").stderr.contains("another agent is running"));
+    assert_eq!(
+        fs::read_to_string(data.join("update.json")).unwrap(),
+        state,
+        "a second start changes nothing"
+    );
+
+    // A build that takes an option which the installed one does not.
+    let script = "#!/bin/sh\necho \"took $3\"\n";
+    let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, script.as_bytes()));
+    let mut state: Value = serde_json::from_str(&state).unwrap();
+    state["current"]["digest"] = digest.clone().into();
+    let build = data.join("builds").join(digest).join("drover-agent");
+    fs::create_dir(build.parent().unwrap())
+        .and(fs::write(&build, script))
+        .and(fs::write(data.join("update.json"), state.to_string()))
+        .unwrap();
+    fs::set_permissions(build, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    assert_eq!(
+        Fleet::finish(agent(binary("drover-agent")).arg("--new-option"), "").ok(),
+        "took --new-option"
+    );
 }
 
 #[test]

@@ -228,7 +228,11 @@ fn the_service_starts_stops_and_updates_around_a_running_command() {
     let fleet = Fleet::of(0);
     let (wine, agent) = (Wine::start(&fleet, "en_US"), on_z(&built("drover-agent.exe")));
     assert_eq!(wine.run(&[&agent, "--install-service", "--name=win", "--join=drj_cut"]), 2);
-    assert_eq!(wine.run(&[&agent, "--install-service", "--name=win", "--join", &fleet.join_token(NONE)]), 0);
+    let token = fleet.join_token(NONE);
+    // Wine keeps its service database locked while it starts its own.
+    eventually("the service is installed", || {
+        wine.run(&[&agent, "--install-service", "--name=win", "--join", &token]) == 0
+    });
     fleet.await_online("win", true);
     let id = fleet.api.start(
         "win",

@@ -33,11 +33,13 @@ impl Wine {
                 .unwrap()
                 .success()
         );
-        // It stays, as Windows does, while no program runs.
-        assert!(wine.command("wineserver").arg("--persistent").status().unwrap().success());
         assert_eq!(wine.run(&["wineboot", "--init"]), 0);
         fs::copy(built("bcryptprimitives.dll"), wine.drive_c().join("windows/system32/bcryptprimitives.dll"))
             .unwrap();
+        // The first boot's service manager cannot start services.
+        wine.cut_power();
+        // It stays, as Windows does, while no program runs.
+        assert!(wine.command("wineserver").arg("--persistent").status().unwrap().success());
         wine
     }
 

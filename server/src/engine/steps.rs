@@ -253,7 +253,9 @@ impl Turn<'_> {
         }
         self.judge_step(&id, slot, !is_cancelled && verdicts.is_empty());
         let queue = self.queue(&id);
-        if was_lost && queue.steps.iter().all(|step| step.state != StepState::Lost) {
+        // The warning of a restore is about its other steps too.
+        let is_restored = queue.row.status.note.as_deref() == Some(crate::restore::NOTE);
+        if was_lost && !is_restored && queue.steps.iter().all(|step| step.state != StepState::Lost) {
             queue.row.status.note = Some("paused for a result that has since arrived".into());
             self.changes.queues.insert(id);
         }

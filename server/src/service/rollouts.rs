@@ -58,6 +58,17 @@ pub async fn versions(app: App, caller: Caller, _: GetVersions) -> Result<Versio
     })
 }
 
+async fn require_no_open_job(app: &App) -> Result<()> {
+    if let Some(id) = app.directory().stock.shelf.desired.as_ref().and_then(|desired| desired.job_id.clone())
+        && app.store.read().await?.job(&id).await?.is_some_and(|job| !job.status.state.is_final())
+    {
+        return Err(Error::conflict(format!(
+            "the job {id} is still bringing hosts to the desired version; wait for it, or cancel it"
+        )));
+    }
+    Ok(())
+}
+
 pub async fn set_desired(app: App, caller: Caller, operation: SetDesiredVersion) -> Result<DesiredVersion> {
     caller.require(Permission::ManageSettings).and(caller.require_somewhere(Permission::Run))?;
     let NewDesiredVersion { version, target, batch, within_s } = operation.input.clone();
@@ -74,13 +85,7 @@ pub async fn set_desired(app: App, caller: Caller, operation: SetDesiredVersion)
     desired::job(&desired).validate()?;
     desired.target.parse::<Target>()?;
     Rollout::new(desired.batch.as_deref(), None, 1)?;
-    if let Some(id) = app.directory().stock.shelf.desired.as_ref().and_then(|desired| desired.job_id.clone())
-        && app.store.read().await?.job(&id).await?.is_some_and(|job| !job.status.state.is_final())
-    {
-        return Err(Error::conflict(format!(
-            "the job {id} is still bringing hosts to the desired version; wait for it, or cancel it"
-        )));
-    }
+    require_no_open_job(&app).await?;
     let set = updates::change(&app, |shelf| {
         updates::find(shelf, Component::Agent, &desired.version, None)?;
         shelf.desired_by = caller.as_owner()?;
@@ -97,6 +102,7 @@ pub async fn remove_desired(
     operation: RemoveDesiredVersion,
 ) -> Result<DesiredVersion> {
     caller.require(Permission::ManageSettings)?;
+    require_no_open_job(&app).await?;
     let remove = updates::change(&app, |shelf| {
         let before = shelf.desired.take().ok_or_else(|| Error::not_found("no version is desired"))?;
         let entry = caller.did(&operation).change(Some(&before), None);
@@ -111,7 +117,7 @@ pub async fn start(app: App, caller: Caller, operation: StartSchedulerRollout) -
     validate_version(&version).and(names::within("within_s", within_s, 1..=MAX_WITHIN_S))?;
     let mut members = schedulers::members(&app);
     members.sort_by_key(|member| (member.scheduler.leader, member.peer_address.clone()));
-    if let Some(unfit) = members.iter().find(|member| !schedulers::is_fit(member)) {
+    if let Some(unfit) = members.iter().find(|member| !member.scheduler.ready) {
         return Err(Error::conflict(format!(
             "{} is not ready: {}",
             unfit.peer_address,

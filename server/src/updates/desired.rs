@@ -43,14 +43,20 @@ pub async fn keep_for_ever(app: App) {
 /// For the hosts that are online with another version, and for which there is a release.
 fn plan(planner: Planner, desired: &DesiredVersion) -> Result<Option<JobPlan>> {
     let (target, shelf): (Target, _) = (desired.target.parse()?, &planner.directory.stock.shelf);
-    let is_behind = |host: &&Host| {
-        host.link.is_some()
-            && host.contact.version.as_ref() != Some(&desired.version)
-            && target.matches(host.candidate())
-            && super::release_for(shelf, &desired.version, host).is_ok()
+    let is_behind =
+        |host: &&Host| host.link.is_some() && host.contact.version.as_ref() != Some(&desired.version);
+    let is_meant = |host: &&Host| {
+        target.matches(host.candidate()) && super::release_for(shelf, &desired.version, host).is_ok()
     };
-    let hosts: Vec<&Host> = planner.hosts.after("").filter(is_behind).collect();
-    (!hosts.is_empty()).then(|| planner.job_on(job(desired), None, &hosts)).transpose()
+    let behind: Vec<&Host> = planner.hosts.after("").filter(is_behind).filter(is_meant).collect();
+    if behind.is_empty() {
+        return Ok(None);
+    }
+    // An approval rule counts the whole target, or hosts that come a few at a time would be a way round it.
+    let whole: Vec<&Host> =
+        planner.hosts.after("").filter(|host| !host.record.revoked).filter(is_meant).collect();
+    let clearance = planner.job_on(job(desired), None, &whole)?.clearance;
+    Ok(Some(JobPlan { clearance, ..planner.job_on(job(desired), None, &behind)? }))
 }
 
 async fn amend(app: &App, seen: &DesiredVersion, action: &str, after: DesiredVersion) -> Result<()> {
@@ -78,8 +84,15 @@ async fn catch_up(app: &App, settled: &mut Option<String>) -> Result<()> {
     if let Some(id) = desired.job_id.as_ref().filter(|_| desired.job_id != *settled) {
         match app.store.read().await?.job(id).await?.map(|job| job.status) {
             Some(status) if !status.state.is_final() => return Ok(()),
-            Some(status) if FAILURES.iter().any(|state| status.counts.of(*state) > 0) => {
-                return stop(format!("its job ended with {}", status.counts)).await;
+            Some(status)
+                if status.is_cancelled || FAILURES.iter().any(|state| status.counts.of(*state) > 0) =>
+            {
+                return stop(format!(
+                    "its job {} {}",
+                    if status.is_cancelled { "was cancelled:" } else { "ended with" },
+                    status.counts
+                ))
+                .await;
             }
             _ => settled.clone_from(&desired.job_id),
         }

@@ -35,10 +35,6 @@ pub fn members(app: &App) -> Vec<Status> {
     others.map(|member| member.status.clone()).chain([own]).collect()
 }
 
-pub fn is_fit(member: &Status) -> bool {
-    member.scheduler.ready || member.scheduler.draining
-}
-
 /// Ends the turns that have not begun.
 pub fn halt(rollout: &mut SchedulerRollout, state: ExecutionState) {
     rollout
@@ -95,13 +91,14 @@ async fn record(
     edit.await
 }
 
+fn if_ready<'a>(members: &'a [Status], address: &str) -> Option<&'a Status> {
+    members.iter().find(|member| member.peer_address == address && member.scheduler.ready)
+}
+
 /// Whose turn it is: nobody's while one is missing or unready, and the leader's last.
 fn next_turn(rollout: &SchedulerRollout, members: &[Status]) -> Option<usize> {
-    let standing = |address: &String| {
-        members.iter().find(|member| member.peer_address == *address).filter(|member| is_fit(member))
-    };
     let all: Vec<&Status> =
-        rollout.schedulers.iter().map(|one| standing(&one.address)).collect::<Option<_>>()?;
+        rollout.schedulers.iter().map(|one| if_ready(members, &one.address)).collect::<Option<_>>()?;
     (0..all.len())
         .filter(|at| rollout.schedulers[*at].state == ExecutionState::Pending)
         .min_by_key(|at| all[*at].scheduler.leader)
@@ -139,7 +136,7 @@ async fn drain(app: &App) -> Result<()> {
 
 /// Returns whether this scheduler is to restart now. `watched_s` is for how long it has been able to look.
 async fn take_part(app: &App, rollout: &SchedulerRollout, watched_s: u64) -> Result<bool> {
-    use ExecutionState::{Failed, Lost, Pending, Running, Succeeded, Unreachable};
+    use ExecutionState::{Failed, Lost, Pending, Running, Skipped, Succeeded};
     let is_own = |at: usize| rollout.schedulers[at].address == app.cluster.peer_address;
     let first = |state| rollout.schedulers.iter().position(|one| one.state == state);
     let limit_s = rollout.within_s + PATIENCE_S;
@@ -169,8 +166,11 @@ async fn take_part(app: &App, rollout: &SchedulerRollout, watched_s: u64) -> Res
             return Ok(true);
         }
         (None, _) if is_overdue => {
-            let why = format!("for {limit_s} s a scheduler was missing or not ready");
-            (first(Pending).unwrap_or_default(), Unreachable, Some(why))
+            let (members, all) = (members(app), rollout.schedulers.iter().map(|one| &one.address));
+            let missing =
+                drover_model::names::some_of(all.filter(|address| if_ready(&members, address).is_none()), 5);
+            let why = format!("its turn did not come within {limit_s} s; missing or not ready: {missing}");
+            (first(Pending).unwrap_or_default(), Skipped, Some(why))
         }
         _ => return Ok(false),
     };

@@ -9,6 +9,9 @@ use windows_sys::Win32::Globalization::{CP_OEMCP, GetOEMCP, MultiByteToWideChar,
 
 use crate::{Account, script};
 
+/// cmd does not always end with the code that a batch file leaves, so the script is a subroutine of one that exits.
+const PROLOGUE: [&str; 4] = ["@echo off", "call :drover_script", "exit %ERRORLEVEL%", ":drover_script"];
+
 /// That of each new console.
 pub fn code_page() -> u32 {
     // SAFETY: it takes no arguments.
@@ -67,8 +70,7 @@ pub fn shell(text: &str) -> io::Result<(Command, Option<TempPath>)> {
 }
 
 pub fn batch(text: &str) -> io::Result<(Command, Option<TempPath>)> {
-    let text: String =
-        ["@echo off"].into_iter().chain(text.lines()).flat_map(|line| [line, "\r\n"]).collect();
+    let text: String = PROLOGUE.into_iter().chain(text.lines()).flat_map(|line| [line, "\r\n"]).collect();
     let bytes = in_code_page(&text);
     // A `?` in place of a letter would be a wildcard.
     if from_code_page(&bytes) != text {
@@ -78,5 +80,5 @@ pub fn batch(text: &str) -> io::Result<(Command, Option<TempPath>)> {
         )));
     }
     let file = script::write(&bytes, ".cmd", &Account::current())?;
-    Ok((cmd(&format!("call \"{}\"", file.display())), Some(file)))
+    Ok((cmd(&format!("\"{}\"", file.display())), Some(file)))
 }
