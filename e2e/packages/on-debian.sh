@@ -52,7 +52,7 @@ if drover release rollout broken h1; then exit 1; fi
 [ "$(agent_pid)" = "$pid" ]
 touch go
 drover job wait "$job"
-[ "$(drover job logs "$job" | grep -cx '[ab]')" = 2 ]
+[ "$(drover job logs "$job" | grep -cx ' *[ab]')" = 2 ]
 systemctl restart drover-agent
 runs h1
 drover hosts h1 | grep -F "$version"

@@ -22,7 +22,7 @@ pub fn runs_a_command(bin: &Path) {
     eventually("the scheduler is ready", || {
         api.try_send("GET", "//readyz", "").is_ok_and(|reply| reply.status == 200)
     });
-    assert!(api.get("//").text().contains("/assets/"), "it has its dashboard");
+    assert!(api.get("//").body.starts_with(b"\x1f\x8b"), "it serves its dashboard, gzipped");
     let token = std::fs::read_to_string(home.path().join("scheduler/admin.token")).unwrap();
     let drover = |words: &[&str]| {
         Fleet::finish(
