@@ -1,7 +1,6 @@
 //! `drover-agent`: dials the scheduler and runs its work on this host.
 //! Knows nothing of the database or HTTP, and never listens on a port.
 
-mod backoff;
 mod crontabs;
 mod dial;
 mod facts;

@@ -3,12 +3,11 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use drover_link::Backoff;
 use drover_registry::{Access, Session, Watch};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-
-use crate::backoff::Backoff;
 
 /// As long as a link may be silent, so that the two agree on when a host has gone.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(12);

@@ -7,14 +7,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use drover_link::{Calls, JoinToken, Link};
+use drover_link::{Backoff, Calls, JoinToken, Link};
 use drover_model::releases::Component;
 use drover_schema::methods::{Attach, Beat, Enrol, Method, Propose, SayHello};
 use drover_schema::{Attachment, Heartbeat, Hello, PROTOCOLS, Proposal, Refusal, ReleaseKey};
 use drover_update::{Build, Builds, Candidate, signing};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::backoff::Backoff;
 use crate::identity::{Enrolment, Identity};
 use crate::registration::Registration;
 use crate::schedulers::Choice;

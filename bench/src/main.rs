@@ -7,6 +7,7 @@ mod commands;
 mod crons;
 mod dashboard;
 mod files;
+mod fleet;
 mod floor;
 mod modules;
 mod queues;
@@ -32,12 +33,13 @@ impl Bench {
 
 type Benchmark = (&'static str, fn(&Bench));
 
-const BENCHMARKS: [Benchmark; 10] = [
+const BENCHMARKS: [Benchmark; 11] = [
     ("latency", commands::latency),
     ("throughput", commands::throughput),
     ("memory", commands::memory),
     ("queues", queues::chains),
     ("crons", crons::ten_thousand),
+    ("fleet", fleet::ten_thousand),
     ("cluster", cluster::three_schedulers),
     ("modules", modules::warm_calls),
     ("files", files::one_gibibyte),

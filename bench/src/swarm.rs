@@ -1,13 +1,13 @@
-//! More hosts than one machine has room for agents. Each enrols, holds its own TLS link and sends heartbeats
-//! as an agent does, but makes up its results instead of running anything.
+//! More hosts than one machine has room for agents. Each enrols, holds its own TLS link, sends heartbeats and
+//! reconnects as an agent does, with the same link code, but keeps no journal and makes up its results instead of running anything.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use drover_link::tls::{self, Credentials};
-use drover_link::{Call, Calls, JoinToken, Link, Options};
-use drover_schema::methods::{Beat, DataTransport, Enrol, InvokeAsync, Method, SayHello};
+use drover_link::{Backoff, Call, Calls, JoinToken, Link, Options};
+use drover_schema::methods::{Beat, DataTransport, Enrol, InvokeAsync, InvokeSync, Method, SayHello};
 use drover_schema::{
     Captured, Ending, Enrolment, Heartbeat, Hello, Holdings, Instruct, PROTOCOLS, Reinstruct,
 };
@@ -53,11 +53,12 @@ async fn join(token: &JoinToken, number: usize) -> Result<()> {
     let enrolled = link.call::<Enrol>(&enrolment).await?;
     link.close("enrolled");
     let certificate = enrolled.certificate.with_context(|| format!("{:?}", enrolled.refusal))?;
+    let expires_ms = certificate.expires_ms;
     let heartbeat = move |facts: Option<BTreeMap<String, String>>| Heartbeat {
         release_key: None,
         clock_ms: began.elapsed().as_millis() as i64,
         wall_ms: chrono::Utc::now().timestamp_millis(),
-        certificate_expires_ms: certificate.expires_ms,
+        certificate_expires_ms: expires_ms,
         facts,
     };
     let facts = [("os", "linux"), ("arch", "x86_64"), ("distribution", "debian"), ("hostname", &name)];
@@ -76,26 +77,57 @@ async fn join(token: &JoinToken, number: usize) -> Result<()> {
         },
         heartbeat: heartbeat(Some(facts.map(|(name, value)| (name.into(), value.into())).into())),
     };
-    let key = PrivatePkcs8KeyDer::from(key.as_ref().to_vec()).into();
-    let (link, mut calls) =
-        dial(token, Some(Credentials { chain: vec![certificate.der.into()], key })).await?;
-    let answering = link.clone();
+    let token = token.clone();
+    let connect = async move || {
+        let credentials = Credentials {
+            chain: vec![certificate.der.clone().into()],
+            key: PrivatePkcs8KeyDer::from(key.as_ref().to_vec()).into(),
+        };
+        let (link, mut calls) = dial(&token, Some(credentials)).await?;
+        let answering = link.clone();
+        let served = tokio::spawn(async move {
+            while let Ok(call) = calls.next().await {
+                answer(call, &answering, number);
+            }
+        });
+        let refusal = link
+            .call::<SayHello>(&Hello { heartbeat: heartbeat(hello.heartbeat.facts.clone()), ..hello.clone() })
+            .await?
+            .refusal;
+        ensure!(refusal.is_none(), "{refusal:?}");
+        tokio::spawn(async move {
+            while link.call::<Beat>(&heartbeat(None)).await.is_ok() {
+                tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+            }
+        });
+        anyhow::Ok(served)
+    };
+    let mut served = connect().await?;
     tokio::spawn(async move {
-        while let Ok(call) = calls.next().await {
-            answer(call, &answering, number);
-        }
-    });
-    let refusal = link.call::<SayHello>(&hello).await?.refusal;
-    ensure!(refusal.is_none(), "{refusal:?}");
-    tokio::spawn(async move {
-        while link.call::<Beat>(&heartbeat(None)).await.is_ok() {
-            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+        loop {
+            let _ = served.await;
+            let mut backoff = Backoff::default();
+            served = loop {
+                tokio::time::sleep(backoff.next_pause()).await;
+                if let Ok(served) = connect().await {
+                    break served;
+                }
+            };
         }
     });
     Ok(())
 }
 
 fn answer(mut call: Call, link: &Link, number: usize) {
+    if call.method() == InvokeSync::NAME {
+        let Ok(ping) = call.argument::<InvokeSync>() else { return };
+        let pong = Reinstruct {
+            memo: Some("pong".into()),
+            exit_code: Some(0),
+            ..Reinstruct::answering(&ping, Ending::EXITED)
+        };
+        return call.reply::<InvokeSync>(&pong);
+    }
     if call.method() != InvokeAsync::NAME {
         return call.reply_text(Some(&String::new()));
     }

@@ -108,12 +108,12 @@ impl Drop for Process {
 }
 
 /// A command for one of our binaries, which none of the user's own `DROVER_*` settings reach.
-/// With `small_disk`, that folder is a file system of 8 MiB that only this process and its children see.
+/// With `small_disk`, that folder is a file system of 40 MiB that only this process and its children see.
 pub fn command(name: &str, small_disk: Option<&Path>) -> Command {
     let mut command = Command::new(small_disk.map_or(binary(name), |_| "unshare".into()));
     if let Some(folder) = small_disk {
         fs::create_dir_all(folder).expect("the folder can be made");
-        let mount = r#"mount -t tmpfs -o size=8m,mode=700 drover "$0" && exec "$@""#;
+        let mount = r#"mount -t tmpfs -o size=40m,mode=700 drover "$0" && exec "$@""#;
         command.args(["--map-root-user", "--mount", "sh", "-c", mount]).arg(folder).arg(binary(name));
     }
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("DROVER_")) {

@@ -38,6 +38,10 @@ impl Reinstruct {
         Self { ins: Some(instruct.without_parameters()), ending: Some(ending), ..Default::default() }
     }
 
+    pub fn kept_bytes(&self) -> usize {
+        self.stdout.iter().chain(&self.stderr).map(|kept| kept.head.len() + kept.tail.len()).sum()
+    }
+
     pub fn execution_id(&self) -> &str {
         self.ins.as_ref().map_or("", Instruct::execution_id)
     }

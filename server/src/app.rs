@@ -43,6 +43,7 @@ pub struct Parts {
     pub events: Hub,
     pub audit: AuditLog,
     pub guards: Guards,
+    pub strangers: crate::strangers::Strangers,
     pub metrics: Metrics,
     pub deliveries_due: Notify,
     pub pruning_due: Notify,
@@ -56,6 +57,7 @@ impl Parts {
     /// `None` if it is ready.
     pub fn why_unready(&self) -> Option<String> {
         (self.why_no_database().or_else(|| self.cluster.why_unready()))
+            .or_else(|| self.store.lacks_room().then(|| crate::storage::NO_ROOM.into()))
             .or_else(|| crate::workshop::first_missing_runtime(&self.directory().stock))
     }
 

@@ -73,6 +73,7 @@ pub async fn write_for(app: &App, host_id: &str, Chunk { position, data, id }: C
     if !is_asked || data.len() > CHUNK_BYTES || position as u64 > MAX_FILE_BYTES / CHUNK_BYTES as u64 {
         return Err(unasked());
     }
+    crate::storage::require_room(app.store.lacks_room())?;
     let mut transaction = app.store.begin().await?;
     transaction.put_chunks(&id, position, vec![data]).await?;
     Ok(transaction.commit().await.map(|()| String::new())?)

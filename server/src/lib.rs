@@ -29,6 +29,7 @@ mod service;
 mod startup;
 mod stock;
 mod storage;
+mod strangers;
 mod updates;
 mod webhooks;
 mod workshop;

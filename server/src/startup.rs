@@ -144,7 +144,7 @@ fn https_credentials(
 impl Scheduler {
     /// Returns once it takes requests.
     pub async fn start(options: Options, program: Program) -> anyhow::Result<Self> {
-        drover_startup::os::raise_open_files_limit()?;
+        let open_files = drover_startup::os::raise_open_files_limit()?;
         options.check()?;
         let folder = files::make_folder(&options.storage.folder())?;
         let lock = storage::lock(&folder)?;
@@ -187,6 +187,7 @@ impl Scheduler {
             directory: Default::default(),
             events: Default::default(),
             guards: Default::default(),
+            strangers: crate::strangers::Strangers::new(open_files),
             metrics: Default::default(),
             deliveries_due: Default::default(),
             pruning_due: Default::default(),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use drover_startup::files;
+use drover_startup::{Reserve, files};
 use drover_store::audit::PendingEntry;
 use drover_store::cluster::Presence;
 use drover_store::{Location, Store, StoreError, Transaction};
@@ -19,6 +19,9 @@ use crate::service::console;
 
 /// The database takes a moment to notice that a scheduler has been killed.
 const CLAIM_TIME: Duration = Duration::from_secs(3);
+
+const RESERVE_BYTES: u64 = 64 << 20;
+pub const NO_ROOM: &str = "the scheduler's disk is full, or nearly; nothing starts until there is room";
 
 fn moved(database: &Path) -> PathBuf {
     database.with_extension("db.moved")
@@ -44,9 +47,19 @@ pub async fn open(storage: &Storage) -> anyhow::Result<(Store, Keys)> {
             .open(path)
             .with_context(|| format!("cannot open {}", path.display()))?;
     }
-    let store = Store::open(&location).await.context("cannot open the database")?;
+    let mut store = Store::open(&location).await.context("cannot open the database")?;
+    if let Location::Sqlite(path) = &location {
+        store = store.with_reserve(
+            Reserve::open(files::folder_of(path), RESERVE_BYTES).context("cannot set room aside")?,
+        );
+    }
     let keys = Keys::load_or_create(&store, &storage.key_file()).await?;
     Ok((store.keyed(&keys.document_secret), keys))
+}
+
+/// Refuses what can wait, so that cancels, revocations and short results still have room.
+pub fn require_room(lacks_room: bool) -> drover_model::Result<()> {
+    if lacks_room { Err(drover_model::Error::unavailable(NO_ROOM)) } else { Ok(()) }
 }
 
 /// For a tool, which must not make a database or a key where the options point to none.

@@ -9,7 +9,8 @@ use crate::{Outcome, dist, sabotage, setup};
 
 pub fn run_parts(parts: &[String]) -> Outcome {
     type Part = (&'static str, fn() -> Outcome);
-    const PARTS: [Part; 5] = [
+    const PARTS: [Part; 6] = [
+        ("parsers", long_fuzz_run),
         ("windows", windows),
         ("packages", packages),
         ("install", install),
@@ -28,6 +29,10 @@ pub fn run_parts(parts: &[String]) -> Outcome {
         .iter()
         .filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name))
         .try_for_each(|(_, check)| check())
+}
+
+fn long_fuzz_run() -> Outcome {
+    run(command("cargo", &["test", "--locked", "--test", "fleet", "parsers::"]).env("FUZZ_ROUNDS", "300000"))
 }
 
 fn long_fault_run() -> Outcome {

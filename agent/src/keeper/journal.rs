@@ -7,13 +7,15 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use drover_schema::{Ending, Instruct, Reinstruct};
-use drover_startup::{files, wall_ms};
+use drover_startup::{Reserve, files, wall_ms};
 use file_id::{FileId, get_file_id};
 
 use super::records::Record;
 
 /// The file grows by written zeros, so that most syncs have no metadata to flush.
 const GROWTH_BYTES: u64 = 64 << 10;
+/// So that a host with a full disk can still run the command that clears it.
+const RESERVE_BYTES: u64 = 8 << 20;
 const COMPACT_AT_BYTES: u64 = 1 << 20;
 /// The scheduler never resends what it has committed; remembering some ids is a second guard.
 const REMEMBERED_IDS: usize = 1024;
@@ -37,6 +39,7 @@ pub struct Journal {
     path: PathBuf,
     /// `None` only while it is being replaced, which Windows refuses of an open file.
     file: Option<File>,
+    reserve: Reserve,
     id: String,
     end: u64,
     capacity: u64,
@@ -57,6 +60,7 @@ impl Journal {
         let mut journal = Self {
             path: path.into(),
             file: Some(file),
+            reserve: Reserve::open(files::folder_of(path), RESERVE_BYTES)?,
             id: String::new(),
             end: 0,
             capacity,
@@ -172,6 +176,7 @@ impl Journal {
         let needed = self.end + bytes.len() as u64;
         if needed > self.capacity {
             let capacity = needed.next_multiple_of(GROWTH_BYTES);
+            self.reserve.set_aside_all_but(capacity - self.capacity + GROWTH_BYTES);
             self.at(self.capacity)?.write_all(&vec![0; (capacity - self.capacity) as usize])?;
             self.capacity = capacity;
         }
@@ -192,6 +197,11 @@ impl Journal {
             self.is_synced = true;
         }
         Ok(())
+    }
+
+    /// How many results of this size the disk has room for.
+    pub fn room_for(&self, output_bytes: u64) -> usize {
+        (self.reserve.room() / (output_bytes + GROWTH_BYTES)).try_into().unwrap_or(usize::MAX)
     }
 
     /// The command may start once this and `sync` have succeeded. Its parameters are not stored.
@@ -284,6 +294,7 @@ impl Journal {
                 }
             }
         }
+        self.reserve.set_aside_all_but(bytes.len() as u64 + GROWTH_BYTES);
         let before = get_file_id(&self.path)?;
         self.file = None;
         let written = files::write_private(&self.path, &bytes);
@@ -396,6 +407,37 @@ mod tests {
                 let reopened = Journal::open(&path).unwrap();
                 assert!(reopened.identity().unwrap() != identity || reopened.admitted() < 2, "at byte {at}");
             }
+        }
+    }
+
+    #[test]
+    fn a_spoilt_journal_always_opens_and_takes_more() {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(8));
+        let path = folder.path().join("journal");
+        let mut journal = Journal::open(&path).unwrap();
+        ["a", "b", "c"].iter().for_each(|id| run(&mut journal, id, 20));
+        journal.release("b");
+        journal.set_handled("cron", 1..=2).unwrap();
+        let whole = journal.bytes(0, journal.end).unwrap();
+        for _ in 0..300 {
+            let mut spoilt = whole.clone();
+            let [from, to] = [(); 2].map(|()| random.usize(..whole.len()));
+            let piece: Vec<u8> = match random.u8(..3) {
+                0 => whole[from..].iter().take(random.usize(..200)).copied().collect(),
+                1 => vec![0; random.usize(..100)],
+                _ => std::iter::repeat_with(|| random.u8(..)).take(20).collect(),
+            };
+            spoilt.splice(to..(to + random.usize(..100)).min(whole.len()), piece);
+            std::fs::write(&path, &spoilt).unwrap();
+            let mut opened = Journal::open(&path).unwrap();
+            let shows_it = opened.identity().unwrap() != journal.identity().unwrap() || opened.admitted() < 3;
+            assert!(
+                shows_it || ["a", "b", "c"].iter().all(|id| opened.knows(id)),
+                "{}",
+                spoilt.escape_ascii()
+            );
+            run(&mut opened, "next", 3);
+            assert_eq!(Journal::open(&path).unwrap().result("next").unwrap().memo.unwrap(), "xxx");
         }
     }
 }

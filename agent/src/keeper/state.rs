@@ -365,7 +365,15 @@ impl Keeper {
     fn start_waiting(&mut self) {
         while self.room() > 0 && !self.waiting.is_empty() {
             let count = self.waiting.len().min(self.room());
-            let turn: Vec<Instruct> = self.waiting.drain(..count).collect();
+            let mut turn: Vec<Instruct> = self.waiting.drain(..count).collect();
+            // Each of two streams may fill its limit.
+            let largest = 2 * self.host.configuration.output_limit_bytes as u64;
+            let fitting = self.journal.room_for(largest).saturating_sub(self.running.len());
+            for instruct in turn.split_off(fitting.min(count)) {
+                let why =
+                    format!("not started: the host's disk has no room for a result of up to {largest} bytes");
+                self.finish(not_run(&instruct, Ending::NOT_STARTED, why));
+            }
             let recorded = turn
                 .iter()
                 .try_for_each(|instruct| self.journal.admit(instruct))

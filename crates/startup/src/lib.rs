@@ -6,10 +6,12 @@ mod options;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 pub mod os;
+mod reserve;
 
 use std::sync::OnceLock;
 
 pub use options::{Common, parse};
+pub use reserve::Reserve;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;

@@ -29,6 +29,10 @@ pub fn is_own(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|file| file.uid() == nix::unistd::geteuid().as_raw())
 }
 
+pub(crate) fn may_use_reserved_blocks() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
 pub fn set_mode(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
@@ -46,9 +50,9 @@ pub async fn stop_signal() -> io::Result<()> {
     }
 }
 
-/// Raises the limit on open files as far as it may go: the usual 1,024 is too few for a fleet.
-pub fn raise_open_files_limit() -> nix::Result<()> {
+/// Raises the limit on open files as far as it may go: the usual 1,024 is too few for a fleet. Returns it.
+pub fn raise_open_files_limit() -> nix::Result<u64> {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map(|()| hard)
 }

@@ -101,6 +101,10 @@ pub fn is_own(path: &Path) -> bool {
     }
 }
 
+pub(crate) fn may_use_reserved_blocks() -> bool {
+    false
+}
+
 pub fn set_mode(_: impl AsRef<Path>, _: u32) -> io::Result<()> {
     Ok(())
 }

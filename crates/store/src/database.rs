@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_startup::Reserve;
 use ring::hmac;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::pool::{PoolConnection, PoolOptions};
@@ -44,7 +45,7 @@ pub enum Location {
 }
 
 #[derive(Clone)]
-pub struct Store(Pools, Arc<hmac::Key>);
+pub struct Store(Pools, Arc<hmac::Key>, Option<Arc<Reserve>>);
 
 #[derive(Clone)]
 enum Pools {
@@ -84,7 +85,7 @@ fn migrator(dialect: usize) -> Migrator {
 impl Store {
     /// Creates the tables, or brings them up to date.
     pub async fn open(location: &Location) -> Result<Self> {
-        let store = Self(Self::connect(location).await?, hmac::Key::new(hmac::HMAC_SHA256, &[]).into());
+        let store = Self(Self::connect(location).await?, hmac::Key::new(hmac::HMAC_SHA256, &[]).into(), None);
         let names: Vec<String> = store
             .read()
             .await?
@@ -111,7 +112,17 @@ impl Store {
 
     /// The same database, with its documents signed and checked by this secret.
     pub fn keyed(&self, secret: &[u8]) -> Self {
-        Self(self.0.clone(), hmac::Key::new(hmac::HMAC_SHA256, secret).into())
+        Self(self.0.clone(), hmac::Key::new(hmac::HMAC_SHA256, secret).into(), self.2.clone())
+    }
+
+    /// For SQLite: its transactions draw on this when the disk is full.
+    pub fn with_reserve(self, reserve: Reserve) -> Self {
+        Self(self.0, self.1, Some(reserve.into()))
+    }
+
+    /// Whether little but the reserve is left. Of PostgreSQL's disk nothing is known.
+    pub fn lacks_room(&self) -> bool {
+        self.2.as_ref().is_some_and(|reserve| reserve.room() < reserve.size + reserve.size / 2)
     }
 
     async fn connect(location: &Location) -> Result<Pools> {
@@ -200,7 +211,9 @@ impl Store {
     pub async fn begin(&self) -> Result<Transaction> {
         let connection = match &self.0 {
             Pools::Sqlite { writer, .. } => {
-                Connection::SqliteTransaction(writer.begin_with("BEGIN IMMEDIATE").await?)
+                let transaction = writer.begin_with("BEGIN IMMEDIATE").await?;
+                self.2.iter().for_each(|reserve| reserve.set_aside_all_but(reserve.size / 32));
+                Connection::SqliteTransaction(transaction)
             }
             Pools::Postgres(pool) => Connection::PostgresTransaction(in_time(false, pool.begin()).await?),
         };

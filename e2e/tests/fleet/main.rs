@@ -25,12 +25,14 @@ mod modules;
 mod outages;
 mod outside_clients;
 mod overview;
+mod parsers;
 mod queue_access;
 mod queues;
 mod registry;
 mod scheduler_updates;
 mod secrets;
 mod sessions;
+mod strangers;
 mod updates;
 
 use serde_json::Value;

@@ -135,7 +135,7 @@ fn a_journal_that_has_gone_backwards_loses_work_rather_than_repeating_it() {
 }
 
 fn fill(folder: &Path) {
-    let mut filler = std::fs::File::create(folder.join("filler")).unwrap();
+    let mut filler = std::fs::File::options().create(true).append(true).open(folder.join("filler")).unwrap();
     while filler.write_all(&[1; 4096]).is_ok() {}
 }
 
@@ -164,23 +164,55 @@ fn a_full_disk_on_the_scheduler_refuses_work_until_there_is_room() {
 }
 
 #[test]
-fn a_full_disk_on_a_host_runs_nothing_unrecorded() {
+fn on_a_full_disk_cancel_and_revoke_work_and_nothing_new_starts() {
+    let mut fleet = Fleet::start(Setup { hosts: 2, has_small_disk: true, ..Setup::default() });
+    let (api, viewer) = (fleet.api.clone(), fleet.user("viewer", &[json!({"role": "viewer"})]));
+    let held = fleet.here(&format!("echo $DROVER_HOST >> @/ran; {}", gate("go")));
+    let endless = api.start("h1", &fleet.here(&gate("never")), NONE);
+    let batched = api.start("*", &held, json!({"batch": "1"}));
+    let steps = json!([{"id": "a", "target": "h1", "run": held}, {"id": "b", "target": "h1", "run": held, "needs": ["a"]}]);
+    let queue = api.post("/queues", json!({"steps": steps})).ok();
+    eventually("the first of each runs", || fleet.lines("ran").len() == 2);
+
+    // Again before each call, as a runaway log would take whatever is freed.
+    let full = || (fill(&fleet.data()), &api).1;
+    full().post("/jobs", Api::shell("h1", "true", NONE)).refused(503, "disk is full");
+    full().post("/files", json!("a file")).refused(503, "disk is full");
+    assert_eq!(full().post(&format!("/jobs/{endless}/cancel?wait=60"), NONE).ok()["state"], "cancelled");
+    let token = api.list("/tokens?user=viewer").remove(0);
+    full().send("DELETE", &format!("/tokens/{}", id(&token)), NONE).ok();
+    assert_eq!(viewer.get("/hosts").status, 401);
+    open(&fleet, "go");
+    fleet.await_states(&batched, "succeeded pending");
+    sleep(Duration::from_secs(1));
+    assert_eq!(fleet.lines("ran").len(), 2);
+
+    std::fs::remove_file(fleet.data().join("filler")).unwrap();
+    fleet.await_ready();
+    assert_eq!(api.wait(&batched)["state"], "succeeded");
+    assert_eq!(api.get(&format!("/queues/{}?wait=60", id(&queue))).ok()["state"], "succeeded");
+    fill(&fleet.data());
+    assert_eq!(api.post("/hosts/h2/revoke", NONE).ok()["revoked"], true);
+}
+
+#[test]
+fn a_full_disk_on_a_host_starts_only_what_has_room_for_its_result() {
     let fleet = Fleet::of(0);
     let agent = Agent::start("h1", fleet.path("h1"), &["--join", &fleet.join_token(NONE)], true);
     fleet.await_online("h1", true);
     fill(&agent.own_data());
-    let run = || fleet.api.run("h1", &fleet.here("echo ran >> @/ran; seq 1000"), NONE);
-    let (succeeded, refused) = (0..1000)
-        .map(|count| (count, run()))
-        .find(|(_, execution)| execution["state"] != "succeeded")
-        .unwrap();
-    assert!(
-        refused["error"].as_str().unwrap().contains("cannot write its journal: No space left"),
-        "{refused}"
-    );
-    assert_eq!(fleet.lines("ran").len(), succeeded);
-    std::fs::remove_file(agent.own_data().join("filler")).unwrap();
-    assert_eq!(run()["state"], "succeeded");
+    let largest = fleet.here(&format!("echo ran >> @/ran; {}; seq 1000000; seq 1000000 >&2", gate("go")));
+    let jobs: Vec<String> = (0..5).map(|_| fleet.api.start("h1", &largest, NONE)).collect();
+    for refused in &jobs[3..] {
+        let error = &fleet.api.wait(refused)["executions"]["items"][0]["error"];
+        assert!(error.to_string().contains("has no room for a result"), "{error}");
+    }
+    open(&fleet, "go");
+    jobs[..3].iter().for_each(|id| assert_eq!(fleet.api.wait(id)["state"], "succeeded"));
+    assert_eq!(fleet.lines("ran").len(), 3);
+    assert!(!agent.process.log().contains("in memory"), "each result was on disk");
+    let clear = format!("rm {}/filler", agent.data.display());
+    assert_eq!(fleet.api.run("h1", &clear, NONE)["state"], "succeeded");
 }
 
 #[test]

@@ -67,7 +67,16 @@ fn require_own_origin(app: &App, request: &HttpRequest) -> Result<()> {
     }
 }
 
+/// From now on, its connection is never cut to make room.
+pub fn vouch_for(request: &HttpRequest) {
+    request.conn_data().inspect(|stranger: &&crate::strangers::Stranger| stranger.known());
+}
+
 pub fn identify(app: &App, request: &HttpRequest) -> Result<Caller> {
+    authenticate(app, request).inspect(|_| vouch_for(request))
+}
+
+fn authenticate(app: &App, request: &HttpRequest) -> Result<Caller> {
     let origin = origin(app, request);
     match (header_text(request, header::AUTHORIZATION), request.cookie(SESSION_COOKIE)) {
         (Some(authorization), _) => sessions::authenticate(app, bearer_token(authorization), origin),

@@ -9,14 +9,18 @@ mod rest;
 mod sso;
 pub mod thrift;
 
+use std::any::Any;
 use std::net::TcpListener;
 
+use actix_tls::accept::rustls_0_23::TlsStream;
+use actix_web::dev::Extensions;
 use actix_web::http::{StatusCode, header};
 use actix_web::middleware::DefaultHeaders;
 use actix_web::web::{self, Data};
 use actix_web::{HttpRequest, HttpResponse, HttpServer, ResponseError};
 use drover_link::tls::{self, Credentials};
 use drover_model::{API_ROOT, Error, ErrorKind, Problem};
+use tokio::net::TcpStream;
 
 pub use self::graphql::sdl as graphql_schema;
 pub use self::openapi::document as openapi;
@@ -106,6 +110,13 @@ pub fn serve(
     https: Option<Credentials>,
     dashboard: &'static [Asset],
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+    let admitting = app.clone();
+    let admit = move |connection: &dyn Any, data: &mut Extensions| {
+        let socket = connection
+            .downcast_ref::<TcpStream>()
+            .or_else(|| Some(connection.downcast_ref::<TlsStream<TcpStream>>()?.get_ref().0));
+        socket.and_then(|socket| admitting.strangers.admit(socket)).map(|stranger| data.insert(stranger));
+    };
     let server = HttpServer::new(move || {
         let headers = DefaultHeaders::new()
             .add((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
@@ -134,6 +145,7 @@ pub fn serve(
     });
     // Without the last, a viewer that has gone would be noticed only at the next write.
     let server = server
+        .on_connect(admit)
         .disable_signals()
         .tcp_nodelay(true)
         .keep_alive(std::time::Duration::from_secs(75))

@@ -26,6 +26,7 @@ pub async fn serve(
     app: &App,
     origin: Origin,
     link: &Link,
+    stranger: &crate::strangers::Stranger,
     mut call: Call,
     mut calls: Calls,
 ) -> anyhow::Result<()> {
@@ -35,7 +36,7 @@ pub async fn serve(
             ("login", _) => {
                 let known = text(&call, 1)
                     .and_then(|token| sessions::authenticate(app, token.trim(), origin.clone()));
-                caller = known.clone().ok();
+                caller = known.clone().ok().inspect(|_| stranger.known());
                 known.map(|_| link.allow_frames_of(MAX_BODY_BYTES)).map(|()| Some(None))
             }
             (_, Some(caller)) => {

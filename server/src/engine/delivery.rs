@@ -58,9 +58,14 @@ impl Turn<'_> {
             None => host.contact.away_since_ms.map_or(AWAY_MS, |since| since + AWAY_MS - self.now_ms),
         };
         if left_ms <= 0 {
-            return self.give_up(key, Unreachable, "the host is offline");
+            let is_held = self.work.lacks_room && host.link.is_some();
+            return self.give_up(
+                key,
+                Unreachable,
+                if is_held { crate::storage::NO_ROOM } else { "the host is offline" },
+            );
         }
-        let Some(link) = &host.link else { return };
+        let Some(link) = host.link.as_ref().filter(|_| !self.work.lacks_room) else { return };
 
         job.rights.take_if(|(version, _)| *version != self.directory.version);
         let (_, rights) = job

@@ -26,6 +26,7 @@ impl Turn<'_> {
     }
 
     pub fn submit(&mut self, submission: Submission) -> Result<()> {
+        crate::storage::require_room(self.work.lacks_room)?;
         if self.work.jobs.len() >= MAX_OPEN_JOBS || self.work.params_bytes >= MAX_OPEN_PARAMS_BYTES {
             return Err(Error::too_many("too many jobs are open; wait for some to end, or cancel them"));
         }

@@ -207,11 +207,9 @@ impl Turn<'_> {
         let between_batches = self.work.jobs.iter().filter(|(_, job)| job.row.status.next_turn_ms.is_some());
         self.changes.to_advance.extend(between_batches.map(|(id, _)| id.clone()));
         self.changes.contacts.extend(self.work.stale_contacts.drain());
-        let timed = self
-            .work
-            .queues
-            .iter()
-            .filter(|(_, queue)| queue.row.status.next_turn_ms.is_some() || !queue.retries.is_empty());
+        let timed = self.work.queues.iter().filter(|(_, queue)| {
+            queue.row.status.next_turn_ms.is_some() || !queue.retries.is_empty() || !queue.ready.is_empty()
+        });
         self.changes.queues_to_advance.extend(timed.map(|(id, _)| id.clone()));
         self.announce_absences();
         self.configure_all();

@@ -34,6 +34,7 @@ impl Turn<'_> {
     pub fn submit_queue(&mut self, QueueSubmission { queue, steps, entry }: QueueSubmission) -> Result<()> {
         let (id, is_new, slots): (Arc<str>, _, _) =
             (queue.record.id.as_str().into(), steps.is_none(), queue.slots());
+        crate::storage::require_room(self.work.lacks_room && !queue.status.is_stopped)?;
         if self.work.queues.contains_key(&id) {
             return Err(Error::conflict("the queue has not ended"));
         }
@@ -240,7 +241,9 @@ impl Turn<'_> {
                 self.set_step(id, slot, StepState::Skipped, None)
             }
         }
-        while self.queue(id).running_steps < max_parallel
+        // The next sweep comes back to it.
+        while !self.work.lacks_room
+            && self.queue(id).running_steps < max_parallel
             && let Some(slot) = self.queue(id).ready.pop_front()
         {
             self.start_step(id, slot);

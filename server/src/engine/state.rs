@@ -25,10 +25,13 @@ use crate::definitions::Definitions;
 use crate::directory::Directory;
 use crate::fleet::Hosts;
 use crate::keys::Keys;
+use crate::storage::NO_ROOM;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// A longer gap between turns means that this process was frozen or stuck, which is not ready time.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
+/// A result with more must not use up the disk's reserve.
+const SHORT_OUTPUT_BYTES: usize = 16 << 10;
 const MAX_MESSAGES_PER_TURN: usize = 1024;
 const MAX_OUTPUT_BYTES_PER_TURN: u64 = 32 << 20;
 
@@ -92,6 +95,8 @@ pub struct Work {
     /// When crons were last looked at.
     pub wall_clock: drover_model::Timestamp,
     pub params_bytes: usize,
+    /// As of the start of the turn.
+    pub lacks_room: bool,
     /// Hosts whose journal has advanced. Stored with the next sweep rather than with each result.
     pub stale_contacts: HashSet<String>,
 }
@@ -159,6 +164,7 @@ impl State {
             stored_ready: ready,
             last_turn: Instant::now(),
         };
+        state.work.lacks_room = app.store.lacks_room();
         let mut reader = app.store.read().await?;
         let contacts = reader.hosts().await?;
         for row in reader.open_jobs().await? {
@@ -223,6 +229,7 @@ impl State {
                 .await
                 .ok()
                 .flatten();
+            self.work.lacks_room = self.app.store.lacks_room();
             let (mut taken, mut outcome) = (0, Ok(()));
             while let Some(message) = next.take() {
                 outcome = self.take(message).await;
@@ -274,6 +281,12 @@ impl State {
                     Request::Cut { host_id } => turn.cut(&host_id),
                 });
                 self.changes.replies.push((reply, outcome));
+            }
+            // The host keeps it, and offers it again.
+            Message::Report(_, Report::Result(result, Some(call)))
+                if self.work.lacks_room && result.kept_bytes() > SHORT_OUTPUT_BYTES =>
+            {
+                call.fail(NO_ROOM)
             }
             Message::Report(host_id, Report::Result(result, call)) => {
                 if let Some(slot) = result.ins.as_ref().and_then(Instruct::own_slot) {

@@ -17,6 +17,7 @@ use crate::app::App;
 use crate::caller::Origin;
 use crate::cluster::{self, Way, relay};
 use crate::keys::random;
+use crate::strangers::Stranger;
 
 const GREETING_TIME: Duration = Duration::from_secs(30);
 /// Handshakes are paced, so that a fleet that reconnects at once leaves time for all else.
@@ -33,9 +34,10 @@ pub async fn accept_for_ever(app: App, listener: TcpListener, acceptor: TlsAccep
         for _ in 0..ACCEPTED_PER_PACE_AND_CORE * cores {
             match listener.accept().await {
                 Ok((stream, peer)) => {
+                    let Some(stranger) = app.strangers.admit(&stream) else { continue };
                     let (app, acceptor) = (app.clone(), acceptor.clone());
                     tokio::spawn(async move {
-                        if let Err(error) = serve(&app, stream, peer, acceptor).await {
+                        if let Err(error) = serve(&app, stream, peer, stranger, acceptor).await {
                             tracing::debug!("the connection from {peer} ended: {error:#}");
                         }
                     });
@@ -49,7 +51,13 @@ pub async fn accept_for_ever(app: App, listener: TcpListener, acceptor: TlsAccep
     }
 }
 
-async fn serve(app: &App, stream: TcpStream, peer: SocketAddr, acceptor: TlsAcceptor) -> anyhow::Result<()> {
+async fn serve(
+    app: &App,
+    stream: TcpStream,
+    peer: SocketAddr,
+    stranger: Stranger,
+    acceptor: TlsAcceptor,
+) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     // Before the handshake, so that what an agent then says of itself is fresh, and is said to this leader.
     let way = Box::pin(app.cluster.way(HOLD_TIME)).await;
@@ -66,6 +74,7 @@ async fn serve(app: &App, stream: TcpStream, peer: SocketAddr, acceptor: TlsAcce
         anyhow::Ok((link, calls, key))
     })
     .await?;
+    key.iter().for_each(|_| stranger.known());
     if key.as_ref() == Some(&app.keys.peer.public_key) {
         return Box::pin(cluster::serve_follower(app, way.ok(), link, calls)).await;
     }
@@ -90,7 +99,7 @@ async fn serve(app: &App, stream: TcpStream, peer: SocketAddr, acceptor: TlsAcce
         }
         (_, None) => {
             let origin = Origin { interface: Interface::Thrift, address, reason: None };
-            Box::pin(crate::api::thrift::serve(app, origin, &link, call, calls)).await
+            Box::pin(crate::api::thrift::serve(app, origin, &link, &stranger, call, calls)).await
         }
         _ => {
             call.refuse_unknown();

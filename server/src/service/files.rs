@@ -75,6 +75,7 @@ async fn store_chunks(
                 if piece.is_none() { buffer.len() } else { buffer.len() - buffer.len() % CHUNK_BYTES };
             let chunks = buffer[..ready].chunks(CHUNK_BYTES).map(Vec::from).collect();
             buffer.drain(..ready);
+            crate::storage::require_room(app.store.lacks_room())?;
             let mut transaction = app.store.begin().await?;
             transaction.put_chunks(id, position, chunks).await?;
             transaction.commit().await?;

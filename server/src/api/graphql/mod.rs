@@ -192,7 +192,10 @@ async fn socket(app: Data<App>, request: HttpRequest, payload: Payload) -> Reply
             };
             match message {
                 Ok(Some(WsMessage::Text(text))) => {
-                    is_acknowledged = is_acknowledged || text.contains("connection_ack");
+                    if !is_acknowledged && text.contains("connection_ack") {
+                        is_acknowledged = true;
+                        auth::vouch_for(&request);
+                    }
                     if session.text(text).await.is_err() {
                         return;
                     }
