@@ -26,6 +26,11 @@ pub struct Authority {
     pub certificate: CertificateDer<'static>,
 }
 
+/// rcgen's own choice is P-384, with which ring takes milliseconds for each handshake.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// Valid from 1975 to 4096 unless changed, so that a host with a wrong clock can still be reached and mended.
 fn parameters(common_name: &str) -> CertificateParams {
     let mut parameters = CertificateParams::default();
@@ -47,7 +52,7 @@ fn authority_parameters() -> CertificateParams {
 
 impl StoredAuthority {
     pub fn generate() -> Result<Self, rcgen::Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self {
             certificate: authority_parameters().self_signed(&key)?.der().to_vec(),
             key: key.serialize_der(),
@@ -100,7 +105,7 @@ impl Authority {
             hosts.iter().cloned().chain([SCHEDULER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from));
         parameters.subject_alt_names = CertificateParams::new(names.collect::<Vec<_>>())?.subject_alt_names;
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let leaf = parameters.signed_by(&key, &self.issuer)?.der().clone();
         Ok(Credentials {
             chain: vec![leaf, self.certificate.clone()],
