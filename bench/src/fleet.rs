@@ -40,4 +40,14 @@ pub fn ten_thousand(bench: &Bench) {
     }
     row("all are back after kill -9 and a start", format!("{:.1} s", began.elapsed().as_secs_f64()));
     row("a count of the hosts meanwhile", answers.into_iter().collect::<Timings>());
+
+    let backup = seconds(|| fleet.cli(&["backup", "saved"]).ok()).0;
+    let key = fleet.data().join("master.key");
+    let restore = seconds(|| {
+        fleet.cli(&["restore", "saved", "--data=restored", "--key-file", &key.to_string_lossy()]).ok()
+    })
+    .0;
+    let mib = |name: &str| fleet.path(name).metadata().expect("it was just made").len() >> 20;
+    let sizes = format!("{} MiB, from a database of {} MiB", mib("saved"), mib("restored/drover.db"));
+    row("a backup over the API; its restore", format!("{backup:.1} s; {restore:.1} s ({sizes})"));
 }

@@ -37,7 +37,10 @@ pub fn fingerprint(certificate: &[u8]) -> Fingerprint {
     reason = "ring has no post-quantum key exchange, but is small and cross-builds for Windows"
 )]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // By default P-384 comes first, which takes a millisecond on each side of every handshake.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
 }
 
 /// For the libraries that take rustls's process-wide provider.
