@@ -13,7 +13,7 @@ eventually() {
     return 1
 }
 is_online() { drover hosts "$1" | grep -q online; }
-runs() { [ "$(drover run "$1" --deliver-within 1m -- 'echo $((6 * 7))' | grep -c 42)" = 1 ]; }
+runs() { [ "$(drover run "$1" --deliver-within 1m -- 'expr 40 + 2' | grep -c 42)" = 1 ]; }
 agent_pid() { systemctl show --value --property MainPID drover-agent; }
 
 cd /root
