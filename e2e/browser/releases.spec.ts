@@ -23,6 +23,7 @@ test("a rollout's progress and the versions across the fleet show as they change
   await answer(admin, "Keep them at it", { Target: "web-1" });
   await expect(card(auditor, "Desired version")).toContainText(NEXT);
   await expect(card(auditor, "Versions in use").getByRole("row").filter({ hasText: NEXT })).toContainText("1 host, 1 online", { timeout: 60_000 });
+  await expect(card(auditor, "Rollouts to agents").getByRole("row").filter({ hasText: NEXT })).toContainText(/1\s*succeeded/, { timeout: 60_000 });
   await confirm(admin, "Clear", "Clear it");
   await expect(card(auditor, "Desired version")).toBeHidden();
   await expect(row(admin, "Scheduler")).toBeVisible();
