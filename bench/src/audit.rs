@@ -1,4 +1,4 @@
-//! Searching and proving a large audit log, and reading the history that made it.
+//! Searching and proving a large audit log.
 
 use drover_e2e::{Api, Fleet};
 use serde_json::{Value, json};
@@ -53,9 +53,6 @@ pub fn million_entries(bench: &Bench) {
     }
     page("as an auditor of two hosts", &auditor, "/audit?action=execution.end");
     page("the same, for what they may not see", &auditor, "/audit?action=job.create&actor=admin");
-    page("jobs", &fleet.api, "/jobs");
-    page("jobs on a common host", &fleet.api, "/jobs?host=h7");
-    page("jobs on a rare host", &fleet.api, "/jobs?host=rare");
 
     let show = |what: &str, (seconds, _): (f64, String)| {
         row(what, format!("{:.0} entries/s", entries as f64 / seconds))

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use drover_e2e::{Api, Fleet};
+use drover_e2e::Api;
 use serde_json::{Value, json};
 
 use crate::Bench;
-use crate::commands::clients;
+use crate::commands::in_parallel;
 use crate::report::{Timings, row, seconds};
 
 const CRONS: usize = 10_000;
@@ -29,20 +29,12 @@ fn cron(number: usize, mode: &str) -> Value {
     json!({"rule": rule, "mode": mode, "job": Api::shell(&format!("h{}", number % HOSTS + 1), "true", Value::Null)})
 }
 
-fn create(fleet: &Fleet, mode: &str) {
-    let clients = clients(fleet, 16);
-    std::thread::scope(|scope| {
-        for (first, api) in clients.iter().enumerate() {
-            let numbers = (first..CRONS).step_by(clients.len());
-            scope.spawn(move || numbers.for_each(|number| _ = api.post("/crons", cron(number, mode)).ok()));
-        }
-    });
-}
-
 pub fn ten_thousand(bench: &Bench) {
     for mode in ["scheduler", "agent"] {
         let fleet = bench.fleet(HOSTS);
-        let (creating, ()) = seconds(|| create(&fleet, mode));
+        let (creating, ()) = seconds(|| {
+            in_parallel(&fleet, CRONS, |api, number| _ = api.post("/crons", cron(number, mode)).ok())
+        });
         row(&format!("{mode} mode: making {CRONS} crons"), format!("{:.0}/s", CRONS as f64 / creating));
         let first_ms = (now_ms() / 1000 + 3) * 1000;
         let measured = first_ms..first_ms + MEASURED_S as i64 * 1000;

@@ -26,8 +26,7 @@ pub fn in_a_browser(bench: &Bench) {
     let queue = id(fleet.api.post("/queues", json!({"name": "wide", "steps": steps})).ok());
     eventually("the queue ends", || fleet.api.get(&format!("/queues/{queue}")).ok()["state"] == "succeeded");
 
-    let token = fleet.join_token(json!({"uses": HOSTS}));
-    let (took, _swarm) = seconds(|| swarm::start(&token, HOSTS).expect("the hosts join"));
+    let (took, _swarm) = seconds(|| swarm::start(&fleet, HOSTS));
     row(&format!("{HOSTS} simulated hosts enrol and connect"), format!("{took:.1} s"));
     let everywhere = Api::shell("web-*,db-*,cache-*", "versions", Value::Null);
     let (took, job) = seconds(|| fleet.api.post("/jobs?wait=60", everywhere).ok());

@@ -1,6 +1,9 @@
 //! Timing and printing.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 
 /// Times in milliseconds, from the shortest.
 pub struct Timings(Vec<f64>);
@@ -53,6 +56,16 @@ pub fn rate(threads: usize, for_seconds: u64, work: impl Fn(usize) -> usize + Sy
         running.into_iter().map(|thread| thread.join().expect("the work succeeds")).sum()
     });
     done as f64 / began.elapsed().as_secs_f64()
+}
+
+/// The processor time that a process has used so far.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let clock = clock_getcpuclockid(Pid::from_raw(pid as i32)).and_then(|clock| clock.now());
+    Duration::from(clock.expect("the process is alive")).as_secs_f64()
+}
+
+pub fn pss_mib(pid: u32) -> f64 {
+    drover_e2e::memory_kib(pid, "smaps_rollup", "Pss") as f64 / 1024.0
 }
 
 pub fn row(what: &str, figure: impl std::fmt::Display) {

@@ -2,38 +2,75 @@
 //! reconnects as an agent does, with the same link code, but keeps no journal and makes up its results instead of running anything.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use drover_e2e::{Fleet, Process, Scheduler, binary};
 use drover_link::tls::{self, Credentials};
 use drover_link::{Backoff, Call, Calls, JoinToken, Link, Options};
 use drover_schema::methods::{Beat, DataTransport, Enrol, InvokeAsync, InvokeSync, Method, SayHello};
 use drover_schema::{
     Captured, Ending, Enrolment, Heartbeat, Hello, Holdings, Instruct, PROTOCOLS, Reinstruct,
 };
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
+use serde_json::json;
 use tokio::net::TcpStream;
-use tokio::runtime::Runtime;
 
+/// The argument with which this program starts itself to hold some of the hosts.
+pub const ARGUMENT: &str = "--swarm";
+/// A process may open only so many files.
+const HOSTS_PER_PROCESS: usize = 5000;
 const JOINING_AT_ONCE: usize = 20;
+const JOINED: &str = "all have joined";
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The hosts are online for as long as the runtime lasts.
-pub fn start(token: &str, hosts: usize) -> Result<Runtime> {
-    let token: JoinToken = token.parse().map_err(|why| anyhow!("{why}"))?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let joining = (0..JOINING_AT_ONCE).map(|first| {
-        let token = &token;
-        async move {
-            for number in (first..hosts).step_by(JOINING_AT_ONCE) {
-                join(token, number).await?;
-            }
-            anyhow::Ok(())
+pub fn name(number: usize) -> String {
+    format!("{}-{number:05}", ["web", "db", "cache"][number % 3])
+}
+
+/// Shares the hosts out among the schedulers. They are online for as long as the processes last.
+pub fn start(fleet: &Fleet, hosts: usize) -> Vec<Process> {
+    let token = fleet.join_token(json!({"uses": hosts}));
+    let schedulers = std::iter::once(&fleet.scheduler).chain(&fleet.peers).cycle();
+    let start = |(first, scheduler): (usize, &Scheduler)| {
+        let numbers = [first, hosts.min(first + HOSTS_PER_PROCESS)].map(|number| number.to_string());
+        let mut command = Command::new(binary("drover-bench"));
+        command.args([ARGUMENT, &token, &scheduler.address]).args(numbers);
+        Process::start(&mut command, &fleet.path(&format!("swarm-{first}.log")))
+    };
+    let mut processes: Vec<Process> =
+        (0..hosts).step_by(HOSTS_PER_PROCESS).zip(schedulers).map(start).collect();
+    for process in &mut processes {
+        while !process.log().contains(JOINED) {
+            assert_eq!(process.status(), None, "the hosts could not join");
+            std::thread::sleep(Duration::from_millis(20));
         }
+    }
+    processes
+}
+
+/// What each of those processes does.
+pub fn hold(arguments: &[String]) -> Result<()> {
+    let [token, address, first, end] = arguments else { bail!("this is for the benchmarks to start") };
+    let token: JoinToken = token.parse().map_err(|why| anyhow!("{why}"))?;
+    let (token, first, end) =
+        (&JoinToken { address: address.clone(), ..token }, first.parse()?, end.parse()?);
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let joining = (first..first + JOINING_AT_ONCE).map(async |first| {
+        for number in (first..end).step_by(JOINING_AT_ONCE) {
+            join(token, number).await?;
+        }
+        anyhow::Ok(())
     });
-    runtime.block_on(futures_util::future::try_join_all(joining))?;
-    Ok(runtime)
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        futures_util::future::try_join_all(joining).await?;
+        println!("{JOINED}");
+        std::future::pending().await
+    })
 }
 
 async fn dial(token: &JoinToken, credentials: Option<Credentials>) -> Result<(Link, Calls)> {
@@ -43,7 +80,7 @@ async fn dial(token: &JoinToken, credentials: Option<Credentials>) -> Result<(Li
 }
 
 async fn join(token: &JoinToken, number: usize) -> Result<()> {
-    let (name, began) = (format!("{}-{number:05}", ["web", "db", "cache"][number % 3]), Instant::now());
+    let (name, began) = (name(number), Instant::now());
     let key = Ed25519KeyPair::generate_pkcs8(&ring::rand::SystemRandom::new()).ok().context("no key")?;
     let public_key =
         Ed25519KeyPair::from_pkcs8(key.as_ref()).ok().context("no key")?.public_key().as_ref().into();

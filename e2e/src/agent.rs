@@ -28,6 +28,11 @@ impl Agent {
         Self { name: name.into(), process: spawn(&data, &flags, has_small_disk), data, flags }
     }
 
+    /// For a program that the caller has started in its own way.
+    pub fn of(name: &str, data: PathBuf, process: Process) -> Self {
+        Self { name: name.into(), data, process, flags: Vec::new() }
+    }
+
     /// Kills the agent if it runs, and starts it again. The keeper is left alone.
     pub fn restart(&mut self) {
         self.process.kill();

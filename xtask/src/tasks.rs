@@ -72,7 +72,10 @@ fn lint(python: &Path) -> Outcome {
         ],
     ))?;
     run(&mut command("npm", &["run", "lint"]))?;
-    run(&mut command(python.join("ruff"), &["check", "--no-cache", "e2e"]))?;
+    run(&mut command(python.join("ruff"), &["check", "--no-cache", "e2e", "bench"]))?;
+    run(
+        command(python.join("mypy"), &["--cache-dir=/dev/null", "."]).current_dir(root().join("bench/peers"))
+    )?;
     run(command("sh", &["modules/lint.sh"]).envs(setup::module_tools(Some(python))?))?;
     let dashboard = ["clippy", "--locked", "--package", "drover-frontend", "--target", setup::WASM];
     run(setup::wasm_cargo()?.args(dashboard).arg("--target-dir").arg(target().join("dashboard")).args(DENY))?;
@@ -100,6 +103,9 @@ pub fn bench(arguments: &[String]) -> Outcome {
     if runs("dashboard") {
         setup::node_packages()?;
         bench.env("CHROMIUM", setup::browser()?);
+    }
+    if runs("memory") {
+        bench.env("SHIPPED_AGENT", dist::build_agent(&dist::linux(), None)?);
     }
     if runs("files") {
         setup::program("scp", "openssh-client")?;
