@@ -46,7 +46,9 @@ def log(message: str) -> None:
 
 
 def run(*command: str | Path, limit: float = STEP_LIMIT_S) -> str:
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=limit)
+    done = subprocess.run(
+        command, check=False, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=limit
+    )
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     return done.stdout.strip()

@@ -44,7 +44,7 @@ def install() -> Json:
     os.environ.update(DEBIAN_FRONTEND="noninteractive", PIP_NO_CACHE_DIR="1")
     needs = {"iproute2": "ip", "openssh-server": "sshd", "openssh-client": "ssh"}
     missing = [package for package, program in needs.items() if not shutil.which(program)]
-    if subprocess.run([PYTHON, "-c", "import ensurepip"], capture_output=True).returncode:
+    if subprocess.run([PYTHON, "-c", "import ensurepip"], check=False, capture_output=True).returncode:
         missing.append("python3-venv")
     if "openssh-server" in missing and Path("/run/systemd/system").exists():
         sys.exit("installing openssh-server here would start a system sshd: install it yourself")
@@ -107,7 +107,7 @@ def enter_namespaces(peer: str) -> int:
             "LANG": "C.UTF-8",
         }
         return subprocess.run(
-            unshare + reaper + script, cwd=root, env=environment, timeout=RUN_LIMIT_S
+            unshare + reaper + script, cwd=root, env=environment, timeout=RUN_LIMIT_S, check=False
         ).returncode
 
 

@@ -19,6 +19,10 @@ use self::commands::{
     access, audit, backup, crons, files, hosts, jobs, modules, queues, releases, run, secrets, system,
 };
 
+/// A scheduler frees on one thread what it made on another, which is slow in glibc.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 static DASHBOARD: &[Asset] = include!(concat!(env!("OUT_DIR"), "/dashboard.rs"));
 static PROGRAM: Program =
     Program { version: drover_update::own_version!(), dashboard: DASHBOARD, can_restart: true };

@@ -2,8 +2,9 @@
 
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use crate::process::{Process, command, with_clock};
+use crate::process::{Process, binary, command, with_clock};
 use crate::{Api, Cable, eventually, free_port};
 
 pub struct Scheduler {
@@ -56,6 +57,14 @@ impl Scheduler {
     pub fn respawn(&mut self) {
         self.process.kill();
         self.process = spawn(&self.data, &self.flags, false);
+    }
+
+    /// The same, under a limit as `prlimit` takes it, such as `--nofile=512`.
+    pub fn respawn_within(&mut self, limit: &str) {
+        self.process.kill();
+        let mut limited = Command::new("prlimit");
+        limited.arg(limit).arg(binary("drover")).arg("server").args(&self.flags);
+        self.process = Process::start(&mut limited, &self.data.with_extension("log"));
     }
 
     pub fn answers(&self, probe: &str) -> bool {

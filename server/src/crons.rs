@@ -34,7 +34,26 @@ pub struct Crons {
     pub ids_by_name: BTreeMap<String, String>,
     /// Those that hosts fire, or once did.
     pub on_agents: BTreeSet<String>,
+    pub by_host: HostIndex,
     due: BTreeSet<(Timestamp, String)>,
+}
+
+/// By host: the crons that may have been given to it, and some that no longer are.
+#[derive(Default)]
+pub struct HostIndex(HashMap<String, BTreeSet<String>>);
+
+impl HostIndex {
+    pub fn note(&mut self, host_id: &str, cron_id: &str) {
+        if !self.0.get(host_id).is_some_and(|ids| ids.contains(cron_id)) {
+            self.0.entry(host_id.into()).or_default().insert(cron_id.into());
+        }
+    }
+
+    pub fn forget(&mut self, host_id: &str, cron_id: &str) {
+        if self.0.get_mut(host_id).is_some_and(|ids| ids.remove(cron_id) && ids.is_empty()) {
+            self.0.remove(host_id);
+        }
+    }
 }
 
 impl Crons {
@@ -42,6 +61,13 @@ impl Crons {
         self.by_id
             .get(id_or_name)
             .or_else(|| self.by_id.get(self.ids_by_name.get(&id_or_name.to_lowercase())?))
+    }
+
+    /// The ids of those in `on_agents` that have a standing for this host, oldest first.
+    pub fn given_to(&mut self, host_id: &str) -> Vec<String> {
+        let Some(ids) = self.by_host.0.get_mut(host_id) else { return Vec::new() };
+        ids.retain(|id| self.on_agents.contains(id) && self.by_id[id].hosts.contains_key(host_id));
+        ids.iter().cloned().collect()
     }
 
     /// A cron that is there already keeps how it stands.

@@ -54,21 +54,23 @@ impl Directory {
         let roles = reader.documents::<Role>().await?.into_iter().chain(built_in_roles());
         directory.roles = roles.map(|role| (role.name.clone(), role)).collect();
         directory.grants = reader.documents().await?;
-        let mut allowances = Vec::new();
-        for grant in &directory.grants {
+        let (mut of_users, mut of_groups) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for (order, grant) in directory.grants.iter().enumerate() {
             if let Some(role) = directory.roles.get(&grant.role) {
-                allowances.push((grant, Arc::new(Allowance::of_grant(grant, role)?)));
+                let holders =
+                    grant.user.as_ref().map_or(&mut of_groups, |user| of_users.entry(user).or_default());
+                holders.push((order, grant, Arc::new(Allowance::of_grant(grant, role)?)));
             }
         }
         for record in reader.documents::<UserRecord>().await? {
             let User { name, groups, id, .. } = &record.user;
-            let is_theirs = |grant: &Grant| {
-                grant.user.as_ref() == Some(name)
-                    || grant.group.as_ref().is_some_and(|group| groups.contains(group))
-            };
-            let theirs = allowances.iter().filter(|(grant, _)| is_theirs(grant));
+            let shared = of_groups
+                .iter()
+                .filter(|(_, grant, _)| grant.group.as_ref().is_some_and(|group| groups.contains(group)));
+            let mut theirs: Vec<_> = of_users.get(name).into_iter().flatten().chain(shared).collect();
+            theirs.sort_by_key(|(order, ..)| order);
             let (grants, allowances) =
-                theirs.map(|(grant, allowance)| ((*grant).clone(), allowance.clone())).unzip();
+                theirs.into_iter().map(|(_, grant, allowance)| ((*grant).clone(), allowance.clone())).unzip();
             directory.members.insert(id.clone(), Member { record, grants, allowances }.into());
         }
         for record in reader.documents::<TokenRecord>().await? {

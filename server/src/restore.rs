@@ -170,8 +170,7 @@ pub async fn restore(storage: &Storage, backup: &Path) -> anyhow::Result<Restore
     let store = Store::open(&Location::Sqlite(copy.clone())).await.context("cannot open the backup")?;
     ensure!(!store.read().await?.is_unused().await?, "{} is not a backup of Drover's", backup.display());
     store.require_known().await?;
-    let keys = Keys::load_or_create(&store, &key_file).await?;
-    let store = store.keyed(&keys.document_secret);
+    let (store, keys) = storage::unlock(&store, storage).await?;
     let report = hold_everything(&store, &keys, taken_at).await?;
     if storage.database.is_some() {
         storage::fill_empty(storage, &store, |_| None).await?;

@@ -53,7 +53,11 @@ pub async fn open(storage: &Storage) -> anyhow::Result<(Store, Keys)> {
             Reserve::open(files::folder_of(path), RESERVE_BYTES).context("cannot set room aside")?,
         );
     }
-    let keys = Keys::load_or_create(&store, &storage.key_file()).await?;
+    unlock(&store, storage).await
+}
+
+pub async fn unlock(store: &Store, storage: &Storage) -> anyhow::Result<(Store, Keys)> {
+    let keys = Keys::load_or_create(store, &storage.key_file()).await?;
     Ok((store.keyed(&keys.document_secret), keys))
 }
 
@@ -73,8 +77,7 @@ pub async fn open_used(storage: &Storage) -> anyhow::Result<(Store, Keys)> {
     }
     let store = Store::open(&storage.location()?).await.context("cannot open the database")?;
     ensure!(!store.read().await?.is_unused().await?, "no scheduler has used that database");
-    let keys = Keys::load_or_create(&store, &storage.key_file()).await?;
-    Ok((store.keyed(&keys.document_secret), keys))
+    unlock(&store, storage).await
 }
 
 /// Returns how many rows it copied.
@@ -118,7 +121,7 @@ pub async fn migrate(storage: &Storage) -> anyhow::Result<usize> {
     let (origin, path) = (Storage { database: None, ..storage.clone() }, storage.sqlite_file());
     ensure!(path.exists(), "{} does not exist; give the scheduler's --data", path.display());
     let _lock = lock(&storage.folder()).context("stop the scheduler first")?;
-    let (source, keys) = open(&origin).await?;
+    let (source, keys) = open_used(&origin).await?;
     let entry = |rows| {
         Some(console::console().entry("console.migrate").details(json!({"rows": rows})).into_pending(&keys))
     };

@@ -12,9 +12,9 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use drover_model::files::{self, CHUNK_BYTES};
+use drover_model::files;
 use drover_runner::{CALLS_VARIABLE, REPLIES_VARIABLE};
-use ring::digest;
+use drover_update::checksum;
 
 /// What `put` writes to ask for the content.
 pub const SEND: u8 = 1;
@@ -55,19 +55,6 @@ fn get(path: &Path, mut replies: File) -> anyhow::Result<()> {
     Ok(io::copy(&mut file, &mut replies).map(drop)?)
 }
 
-/// Returns the digest of what it copied.
-fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<String> {
-    let (mut buffer, mut content) = (vec![0; CHUNK_BYTES], digest::Context::new(&digest::SHA256));
-    loop {
-        let count = from.read(&mut buffer)?;
-        if count == 0 {
-            return Ok(hex::encode(content.finish()));
-        }
-        content.update(&buffer[..count]);
-        to.write_all(&buffer[..count])?;
-    }
-}
-
 /// A link is replaced, never followed.
 fn put(path: &Path, mut replies: File) -> anyhow::Result<()> {
     os::outlast_cancel()?;
@@ -76,7 +63,7 @@ fn put(path: &Path, mut replies: File) -> anyhow::Result<()> {
     ensure!(old.as_ref().is_none_or(fs::Metadata::is_file), "it is not a plain file");
     let access = os::Access::wanted(path, old.as_ref())?;
     let same = old.as_ref().filter(|old| old.len() == size).and_then(|_| open_plain(path, false).ok());
-    let same = same.filter(|file| copy(file, io::sink()).is_ok_and(|found| found == digest));
+    let same = same.filter(|file| checksum::of(file).is_ok_and(|found| found == digest));
     let is_settled = old.is_some_and(|old| access.is_that_of(&old));
     match &same {
         Some(_) if is_settled => {}
@@ -90,7 +77,7 @@ fn put(path: &Path, mut replies: File) -> anyhow::Result<()> {
             access.guard(fresh.path())?;
             let content = File::open(var(CALLS_VARIABLE)?)?;
             replies.write_all(&[SEND])?;
-            let arrived = copy(content.take(size), fresh.as_file())?;
+            let arrived = checksum::copy(content.take(size), fresh.as_file())?;
             ensure!(arrived == digest, "what arrived does not match its checksum; the file is unchanged");
             access.settle(fresh.as_file())?;
             drover_startup::files::put_in_place(fresh, path)?;

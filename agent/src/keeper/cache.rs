@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{Seek, Write};
+use std::io::Seek;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
@@ -10,9 +10,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::ensure;
 use drover_runner::Installed;
 use drover_schema::Blob;
-use futures_util::TryStreamExt;
+use drover_update::checksum;
 use parking_lot::Mutex;
-use ring::digest;
 
 use super::transfer::Uplink;
 
@@ -35,7 +34,7 @@ impl Cache {
         if let Some(installed) = self.in_use.lock().get(digest).and_then(Weak::upgrade) {
             return Ok(installed);
         }
-        ensure!(digest.len() == 64 && hex::decode(digest).is_ok(), "the package has no proper checksum");
+        ensure!(checksum::is_well_formed(digest), "the package has no proper checksum");
         let folder = std::path::absolute(Path::new(FOLDER).join(digest))?;
         if !folder.exists() {
             let _alone = self.fetching.lock().await;
@@ -82,13 +81,8 @@ async fn fetch(blob: &Blob, folder: PathBuf, uplink: &Uplink) -> anyhow::Result<
     // Other users must reach the packages. All else in the data folder is private by its own mode.
     fs::create_dir_all(FOLDER)?;
     [".", FOLDER].iter().try_for_each(|folder| drover_startup::files::set_mode(folder, 0o711))?;
-    let (mut file, mut content) = (tempfile::tempfile_in(FOLDER)?, digest::Context::new(&digest::SHA256));
-    let mut chunks = std::pin::pin!(uplink.fetch(blob));
-    while let Some(data) = chunks.try_next().await? {
-        content.update(&data);
-        file.write_all(&data)?;
-    }
-    ensure!(hex::encode(content.finish()) == blob.digest, "the package does not match its checksum");
+    let mut file = tempfile::tempfile_in(FOLDER)?;
+    checksum::receive(uplink.fetch(blob), &mut file, &blob.digest).await?;
     file.rewind()?;
     // An earlier fetch that was given up may still have got there first.
     let unpack = move || {

@@ -17,6 +17,8 @@ const GROWTH_BYTES: u64 = 64 << 10;
 /// So that a host with a full disk can still run the command that clears it.
 const RESERVE_BYTES: u64 = 8 << 20;
 const COMPACT_AT_BYTES: u64 = 1 << 20;
+/// Compacting passes all that is held through memory.
+const MAX_COMPACTED_BYTES: u64 = 32 << 20;
 /// The scheduler never resends what it has committed; remembering some ids is a second guard.
 const REMEMBERED_IDS: usize = 1024;
 /// The ids of all that is held travel in one message.
@@ -35,6 +37,12 @@ enum Entry {
     Unsaved(Box<Record>),
 }
 
+impl Entry {
+    fn bytes(&self) -> u64 {
+        if let Self::Finished { length, .. } = self { *length } else { ENTRY_BYTES }
+    }
+}
+
 pub struct Journal {
     path: PathBuf,
     /// `None` only while it is being replaced, which Windows refuses of an open file.
@@ -46,6 +54,8 @@ pub struct Journal {
     admitted: i64,
     is_synced: bool,
     held: HashMap<String, Entry>,
+    /// What `held` takes in the file.
+    held_bytes: u64,
     released: VecDeque<String>,
     /// Ids of the results that have come since `take_finished`.
     finished: Vec<String>,
@@ -67,6 +77,7 @@ impl Journal {
             admitted: 0,
             is_synced: true,
             held,
+            held_bytes: 0,
             released,
             finished: Vec::new(),
             handled: HashMap::new(),
@@ -127,12 +138,12 @@ impl Journal {
             Record::Admitted(instruct) => {
                 self.admitted += 1;
                 self.note_slot(&instruct);
-                self.held.insert(instruct.execution_id().into(), Entry::Admitted(instruct));
+                self.hold(instruct.execution_id().into(), Entry::Admitted(instruct));
             }
             Record::Handled { cron_id, slots } => _ = self.handled.insert(cron_id, slots),
             Record::Finished { result, .. } => {
                 result.ins.iter().for_each(|instruct| self.note_slot(instruct));
-                self.held.insert(result.execution_id().into(), Entry::Finished { offset: self.end, length });
+                self.hold(result.execution_id().into(), Entry::Finished { offset: self.end, length });
             }
             Record::Released(id) => self.forget(id),
         }
@@ -163,8 +174,13 @@ impl Journal {
         self.held.len() >= MAX_HELD || (self.end > MAX_HELD_BYTES && !self.held.is_empty())
     }
 
+    fn hold(&mut self, id: String, entry: Entry) {
+        self.held_bytes += entry.bytes();
+        self.held_bytes -= self.held.insert(id, entry).as_ref().map_or(0, Entry::bytes);
+    }
+
     fn forget(&mut self, id: String) {
-        self.held.remove(&id);
+        self.held_bytes -= self.held.remove(&id).as_ref().map_or(0, Entry::bytes);
         self.released.drain(..(self.released.len() + 1).saturating_sub(REMEMBERED_IDS));
         self.released.push_back(id);
     }
@@ -219,7 +235,7 @@ impl Journal {
             Ok(length) => self.apply(record, length),
             Err(error) => {
                 tracing::warn!("cannot write the journal ({error}); holding the result of {id} in memory");
-                self.held.insert(id, Entry::Unsaved(record.into()));
+                self.hold(id, Entry::Unsaved(record.into()));
             }
         }
     }
@@ -258,20 +274,12 @@ impl Journal {
         if self.append(Record::Released(id.into())).is_err() {
             self.forget(id.into());
         }
-        if self.end > COMPACT_AT_BYTES + self.handled.len() as u64 * ENTRY_BYTES
-            && self.held.len() as u64 * ENTRY_BYTES < COMPACT_AT_BYTES / 2
-            && self.held_bytes() < COMPACT_AT_BYTES / 2
+        if self.end > COMPACT_AT_BYTES + self.handled.len() as u64 * ENTRY_BYTES + 4 * self.held_bytes
+            && self.held_bytes < MAX_COMPACTED_BYTES
             && let Err(error) = self.rewrite()
         {
             tracing::warn!("cannot compact the journal: {error}");
         }
-    }
-
-    fn held_bytes(&self) -> u64 {
-        self.held
-            .values()
-            .map(|entry| if let Entry::Finished { length, .. } = entry { *length } else { ENTRY_BYTES })
-            .sum()
     }
 
     /// Replaces the file with one that has only what still matters.
@@ -303,7 +311,7 @@ impl Journal {
         );
         // Even a failed write may have swapped the file.
         if written.is_ok() || get_file_id(&self.path).expect("it is open") != before {
-            (self.end, self.capacity) = (0, bytes.len() as u64);
+            (self.end, self.capacity, self.held_bytes) = (0, bytes.len() as u64, 0);
             self.held.clear();
             self.released.clear();
             self.replay().expect("the journal can be reread");
@@ -389,6 +397,19 @@ mod tests {
         assert_eq!(reopened.result("kept").unwrap().memo.unwrap(), "xxx");
         assert_eq!(reopened.orphans().iter().map(Instruct::execution_id).collect::<Vec<_>>(), ["running"]);
         assert!(reopened.knows("0") && reopened.held().len() == 2);
+    }
+
+    #[test]
+    fn a_large_result_that_is_held_does_not_stop_compaction() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut journal = Journal::open(&folder.path().join("journal")).unwrap();
+        run(&mut journal, "kept", 600_000);
+        for id in 0..100 {
+            run(&mut journal, &id.to_string(), 100_000);
+            journal.release(&id.to_string());
+            assert!(journal.end < 4 * COMPACT_AT_BYTES);
+        }
+        assert_eq!(journal.result("kept").unwrap().memo.unwrap().len(), 600_000);
     }
 
     #[test]

@@ -7,9 +7,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use drover_model::files::{CHUNK_BYTES, DownloadFile, File, GetFile, MAX_FILE_BYTES, separators};
+use drover_model::files::{DownloadFile, File, GetFile, MAX_FILE_BYTES, separators};
 use drover_model::jobs::{CreateJob, ExecutionState, GET, GetJob, JobSpec, PUT};
 use drover_model::{Error, ErrorKind, Result};
+use drover_update::checksum;
 use ring::digest;
 
 use super::key_or_fresh;
@@ -66,11 +67,8 @@ pub fn failed(doing: &str, path: &Path) -> impl Fn(io::Error) -> Error {
 }
 
 fn digest_of(file: &mut fs::File) -> io::Result<String> {
-    let (mut buffer, mut hasher) = (vec![0; CHUNK_BYTES], digest::Context::new(&digest::SHA256));
-    while let count @ 1.. = file.read(&mut buffer)? {
-        hasher.update(&buffer[..count]);
-    }
-    file.rewind().map(|()| hex::encode(hasher.finish()))
+    let digest = checksum::of(&mut *file)?;
+    file.rewind().map(|()| digest)
 }
 
 /// Sends nothing if the scheduler has it already, unless `renews` is to restart the time for which it is kept.

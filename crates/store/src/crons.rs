@@ -158,7 +158,9 @@ impl Transaction {
         }
         let replace = "ON CONFLICT (cron_id, host_id) DO UPDATE SET standing = excluded.standing";
         self.for_rows("INSERT INTO cron_standings (cron_id, host_id, standing)", kept, replace).await?;
-        self.for_rows("DELETE FROM cron_standings WHERE (cron_id, host_id) IN (", gone, ")").await
+        // With a bare list of values, SQLite would read the whole table.
+        let delete = "DELETE FROM cron_standings WHERE (cron_id, host_id) IN (SELECT column1, column2 FROM (";
+        self.for_rows(delete, gone, ") AS gone)").await
     }
 
     /// Deletes some runs from before `cutoff`, and returns how many.

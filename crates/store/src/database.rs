@@ -66,7 +66,7 @@ pub(crate) enum Connection {
     Postgres(PoolConnection<Postgres>),
     /// Outside the pool.
     PostgresOwn(Box<PgConnection>),
-    SqliteTransaction(sqlx::Transaction<'static, Sqlite>),
+    SqliteTransaction(SqliteTransaction),
     PostgresTransaction(sqlx::Transaction<'static, Postgres>),
 }
 
@@ -134,6 +134,8 @@ impl Store {
                     .journal_mode(SqliteJournalMode::Wal)
                     .synchronous(SqliteSynchronous::Full)
                     .pragma("journal_size_limit", "67108864")
+                    // Or each insert of many rows would write what undoes it to a temporary file.
+                    .pragma("temp_store", "memory")
                     .statement_cache_capacity(CACHED_STATEMENTS)
                     .row_buffer_size(1024)
                     .disable_statement_logging();
@@ -188,13 +190,12 @@ impl Store {
 
     /// Its reads all see the database as it stood at the first. It must not write.
     pub async fn snapshot(&self) -> Result<Transaction> {
-        let connection = match &self.0 {
-            Pools::Sqlite { readers, .. } => Connection::SqliteTransaction(readers.begin().await?),
-            Pools::Postgres(pool) => Connection::PostgresTransaction(
-                pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?,
-            ),
-        };
-        Ok(Transaction(Reader { connection, key: self.1.clone(), held: None }))
+        match &self.0 {
+            Pools::Sqlite { readers, .. } => self.begin_on(readers, "BEGIN").await,
+            Pools::Postgres(pool) => {
+                Ok(self.begun(pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?))
+            }
+        }
     }
 
     /// Waits for its connections to end. SQLite then leaves its file whole, with no log beside it.
@@ -209,27 +210,59 @@ impl Store {
     }
 
     pub async fn begin(&self) -> Result<Transaction> {
-        let connection = match &self.0 {
+        match &self.0 {
             Pools::Sqlite { writer, .. } => {
-                let transaction = writer.begin_with("BEGIN IMMEDIATE").await?;
+                let transaction = self.begin_on(writer, "BEGIN IMMEDIATE").await?;
                 self.2.iter().for_each(|reserve| reserve.set_aside_all_but(reserve.size / 32));
-                Connection::SqliteTransaction(transaction)
+                Ok(transaction)
             }
-            Pools::Postgres(pool) => Connection::PostgresTransaction(in_time(false, pool.begin()).await?),
-        };
-        Ok(Transaction(Reader { connection, key: self.1.clone(), held: None }))
+            Pools::Postgres(pool) => Ok(self.begun(in_time(false, pool.begin()).await?)),
+        }
+    }
+
+    async fn begin_on(&self, pool: &SqlitePool, statement: &str) -> Result<Transaction> {
+        let connection = Connection::SqliteTransaction(SqliteTransaction(Some(pool.acquire().await?)));
+        Ok(Transaction(Reader { connection, key: self.1.clone(), held: Some(query!(statement)) }))
+    }
+
+    fn begun(&self, transaction: sqlx::Transaction<'static, Postgres>) -> Transaction {
+        let connection = Connection::PostgresTransaction(transaction);
+        Transaction(Reader { connection, key: self.1.clone(), held: None })
     }
 }
 
 impl Transaction {
     /// Returns once the changes are on disk.
     pub async fn commit(mut self) -> Result<()> {
+        if self.is_sqlite() {
+            self.hold(query!("COMMIT"));
+        }
         self.flush().await?;
         match self.0.connection {
-            Connection::SqliteTransaction(transaction) => Ok(transaction.commit().await?),
-            Connection::PostgresTransaction(transaction) => in_time(false, transaction.commit()).await,
+            Connection::SqliteTransaction(mut transaction) => drop(transaction.0.take()),
+            Connection::PostgresTransaction(transaction) => in_time(false, transaction.commit()).await?,
             _ => unreachable!("only `begin` makes a transaction"),
         }
+        Ok(())
+    }
+}
+
+/// Unlike sqlx's own, it leaves `BEGIN` and `COMMIT` to travel with the writes, in one trip to SQLite's thread.
+/// The connection is taken out at the commit.
+pub(crate) struct SqliteTransaction(Option<PoolConnection<Sqlite>>);
+
+impl Drop for SqliteTransaction {
+    fn drop(&mut self) {
+        if let Some(mut connection) = self.0.take() {
+            // It fails if nothing had been sent, or if SQLite has rolled back by itself.
+            tokio::spawn(async move { sqlx::query("ROLLBACK").execute(&mut *connection).await });
+        }
+    }
+}
+
+impl SqliteTransaction {
+    pub(crate) fn connection(&mut self) -> &mut PoolConnection<Sqlite> {
+        self.0.as_mut().expect("it has not been committed")
     }
 }
 

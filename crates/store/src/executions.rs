@@ -157,27 +157,31 @@ impl Reader {
         Ok(())
     }
 
-    /// For each of the jobs that has executions on these hosts, or on any.
+    /// For each of the jobs that has executions on these hosts, or on any. Each is given with its number of hosts.
     pub async fn counts(
         &mut self,
-        job_ids: &[&str],
+        jobs: &[(&str, u32)],
         host_ids: Option<&[String]>,
     ) -> Result<HashMap<String, Counts>> {
         let mut counts: HashMap<String, Counts> = HashMap::new();
-        if job_ids.is_empty() {
-            return Ok(counts);
-        }
-        let query = query!(
-            format!("SELECT job_id, state, COUNT(*) FROM executions WHERE {}", self.is_among("job_id")),
-            json(&job_ids)
-        )
-        // The expression keeps the planner from probing every pair of job and host.
-        .and(&self.is_among("host_id || ''"), host_ids.as_ref().map(json))
-        .then(query!("GROUP BY job_id, state"));
-        for (job_id, state, count) in
-            self.all(query, |row| Ok((row.get(0)?, row.word(1)?, row.get::<i64>(2)?))).await?
+        // A look-up costs about as much as reading past four rows.
+        let (wide, narrow): (Vec<_>, Vec<_>) =
+            jobs.iter().partition(|(_, total)| host_ids.is_some_and(|ids| 4 * ids.len() < *total as usize));
+        // The expression keeps the planner from looking up every pair of job and host.
+        for (jobs, host) in
+            [(wide, "host_id"), (narrow, "host_id || ''")].iter().filter(|(jobs, _)| !jobs.is_empty())
         {
-            counts.entry(job_id).or_default().0.insert(state, count as u32);
+            let job_ids: Vec<&str> = jobs.iter().map(|&(id, _)| id).collect();
+            let select =
+                format!("SELECT job_id, state, COUNT(*) FROM executions WHERE {}", self.is_among("job_id"));
+            let query = query!(select, json(&job_ids))
+                .and(&self.is_among(host), host_ids.as_ref().map(json))
+                .then(query!("GROUP BY job_id, state"));
+            for (job_id, state, count) in
+                self.all(query, |row| Ok((row.get(0)?, row.word(1)?, row.get::<i64>(2)?))).await?
+            {
+                counts.entry(job_id).or_default().0.insert(state, count as u32);
+            }
         }
         Ok(counts)
     }

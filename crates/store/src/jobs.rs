@@ -11,7 +11,7 @@ use drover_model::rights::Kind;
 use serde::{Deserialize, Serialize};
 
 use crate::crons::Firing;
-use crate::sql::{Row, Value, json, query, values};
+use crate::sql::{Query, Row, Value, json, query, values};
 use crate::{Reader, Result, Transaction};
 
 pub type Params = BTreeMap<String, String>;
@@ -111,6 +111,7 @@ pub struct JobFilter {
     pub before_id: Option<String>,
 }
 
+const LATEST_JOBS: usize = 1000;
 const SELECT: &str = "SELECT record, status, params FROM jobs";
 
 fn read(row: &Row) -> Result<JobRow> {
@@ -144,8 +145,31 @@ impl Reader {
         Ok(of_queues.chain(self.open_jobs().await?.iter().map(|job| job.record.owner.clone())).collect())
     }
 
-    fn is_on_hosts(&self) -> String {
-        format!("EXISTS (SELECT 1 FROM executions WHERE job_id = jobs.id AND {})", self.is_among("host_id"))
+    /// Adds that the job is on one of these hosts. It goes through the job's hosts or through these, whichever are fewer.
+    fn and_on(&self, query: Query, host_ids: &[String]) -> Query {
+        let has = |condition: &str| {
+            format!("EXISTS (SELECT 1 FROM executions WHERE job_id = jobs.id AND {condition})")
+        };
+        // The expression keeps the planner from the index of hosts.
+        let (is_wider, looked_up, scanned) =
+            (has("position = ?"), has(&self.is_among("host_id")), has(&self.is_among("host_id || ''")));
+        let condition = format!("AND CASE WHEN {is_wider} THEN {looked_up} ELSE {scanned} END");
+        query.then(query!(condition, host_ids.len() as i64, json(&host_ids), json(&host_ids)))
+    }
+
+    /// The same, for many jobs: it goes through all that these hosts have run in this range of ids.
+    fn and_run_by(&self, query: Query, host_ids: &[String], ids: Range<&str>) -> Query {
+        let on_hosts = self.is_among("host_id");
+        let condition = format!(
+            "AND id IN (SELECT job_id FROM executions WHERE {on_hosts} AND job_id >= ? AND job_id < ?)"
+        );
+        query.then(query!(condition, json(&host_ids), ids.start, ids.end))
+    }
+
+    /// Those of the jobs that are on at least one of these hosts.
+    pub async fn jobs_on(&mut self, ids: &[&str], host_ids: &[String]) -> Result<Vec<String>> {
+        let select = query!(format!("SELECT id FROM jobs WHERE {}", self.is_among("id")), json(&ids));
+        self.all(self.and_on(select, host_ids), |row| row.get(0)).await
     }
 
     /// Of the jobs whose ids are in this range, and that are on one of these hosts or on any.
@@ -160,20 +184,46 @@ impl Reader {
             "SELECT state, COUNT(*) FROM jobs WHERE state IN ({}) AND id >= ? AND id < ?",
             states.join(",")
         );
-        let query = query!(select, ids.start, ids.end).and(&self.is_on_hosts(), host_ids.as_ref().map(json));
-        self.all(query.then(query!("GROUP BY state")), |row| Ok((row.word(0)?, row.get::<i64>(1)? as u32)))
-            .await
+        let count = async |reader: &mut Self, query: Query| {
+            reader
+                .all(query.then(query!("GROUP BY state")), |row| {
+                    Ok((row.word(0)?, row.get::<i64>(1)? as u32))
+                })
+                .await
+        };
+        let all = count(self, query!(select, ids.start, ids.end)).await?;
+        let Some(host_ids) = host_ids.filter(|_| !all.is_empty()) else { return Ok(all) };
+        let on_hosts = self.and_run_by(query!("SELECT state, COUNT(*) FROM jobs WHERE TRUE"), host_ids, ids);
+        count(self, on_hosts).await
     }
 
     /// Newest first.
     pub async fn jobs(&mut self, filter: &JobFilter, limit: usize) -> Result<Vec<JobRow>> {
-        let on_hosts = self.is_on_hosts();
-        let query = query!("SELECT record, status, '{}' FROM jobs WHERE TRUE")
-            .and("state = ?", filter.state.map(JobState::as_str))
-            .and("owner = ?", filter.owner.as_ref())
-            .and("id < ?", filter.before_id.as_ref())
-            .and(&on_hosts, filter.host_ids.as_ref().map(json));
-        self.all(query.then(query!("ORDER BY id DESC LIMIT ?", limit as i64)), read).await
+        // Most jobs succeed, so any other state narrows the search more than an owner does.
+        let is_rare = filter.state.is_some_and(|state| state != JobState::Succeeded);
+        let select = |columns: &str| {
+            query!(format!("SELECT {columns} FROM jobs WHERE TRUE"))
+                .and("state = ?", filter.state.map(JobState::as_str))
+                .and(if is_rare { "owner || '' = ?" } else { "owner = ?" }, filter.owner.as_ref())
+                .and("id < ?", filter.before_id.as_ref())
+        };
+        let (listed, newest) = (
+            || select("record, status, '{}'"),
+            |count: usize| query!("ORDER BY id DESC LIMIT ?", count as i64),
+        );
+        let Some(host_ids) = &filter.host_ids else {
+            return self.all(listed().then(newest(limit)), read).await;
+        };
+        // Busy hosts fill the page from the latest jobs. Quiet ones have run few, so those are looked up.
+        let last = select("id").then(newest(1)).then(query!("OFFSET ?", (LATEST_JOBS + 4 * limit) as i64));
+        let last: Option<String> = self.first(last, |row| row.get(0)).await?;
+        let latest = self.and_on(listed().and("id >= ?", last.as_ref()), host_ids);
+        let mut jobs = self.all(latest.then(newest(limit)), read).await?;
+        if let Some(last) = last.filter(|_| jobs.len() < limit) {
+            let earlier = self.and_run_by(listed(), host_ids, ""..&last);
+            jobs.extend(self.all(earlier.then(newest(limit - jobs.len())), read).await?);
+        }
+        Ok(jobs)
     }
 }
 

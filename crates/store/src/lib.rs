@@ -44,7 +44,7 @@ pub enum StoreError {
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        Self::Database(error)
+        if leader::is_fenced(&error) { Self::Deposed } else { Self::Database(error) }
     }
 }
 

@@ -129,7 +129,7 @@ macro_rules! on_either {
         }
         match &mut $reader.connection {
             Connection::Sqlite(held) => arm!(Sqlite, text, held),
-            Connection::SqliteTransaction(held) => arm!(Sqlite, text, held),
+            Connection::SqliteTransaction(held) => arm!(Sqlite, text, held.connection()),
             Connection::Postgres(held) => arm!(Postgres, Query::numbered(&text), held),
             Connection::PostgresOwn(held) => arm!(Postgres, Query::numbered(&text), held),
             Connection::PostgresTransaction(held) => arm!(Postgres, Query::numbered(&text), held),
@@ -156,6 +156,15 @@ impl Reader {
     pub(crate) async fn execute(&mut self, query: Query) -> Result<u64> {
         self.flush().await?;
         self.execute_now(query).await
+    }
+
+    /// A trip to SQLite's thread costs more than a small write, so those go together with what comes next.
+    /// sqlx stops at the first of them that fails.
+    pub(crate) fn hold(&mut self, query: Query) {
+        self.held = Some(match self.held.take() {
+            Some(held) => held.then(query!(";")).then(query),
+            None => query,
+        });
     }
 
     pub(crate) async fn flush(&mut self) -> Result<()> {
@@ -209,15 +218,8 @@ impl Reader {
             let text = format!("{before} VALUES {} {after}", vec![row.as_str(); count].join(","));
             let values = rows.by_ref().take(count).flatten().collect();
             let query = Query::new(text, values);
-            // A trip to SQLite's thread costs more than a small write, so those go together with what comes next.
             if self.is_sqlite() && is_small {
-                self.held = self
-                    .held
-                    .take()
-                    .into_iter()
-                    .map(|held| held.then(query!(";")))
-                    .chain([query])
-                    .reduce(Query::then);
+                self.hold(query);
             } else {
                 self.execute(query).await?;
             }

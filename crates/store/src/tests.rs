@@ -57,9 +57,30 @@ on_both! {
         let old = store.take_leadership().await.unwrap();
         store.begin_as(old, Some(7)).await.unwrap().commit().await.unwrap();
         let new = store.take_leadership().await.unwrap();
-        assert!(matches!(store.begin_as(old, Some(9)).await, Err(StoreError::Deposed)));
+        let write = async |leader, jobs: &[JobRow]| {
+            let mut tx = store.begin_as(leader, Some(9)).await?;
+            tx.insert_jobs(&[job("first")]).await?;
+            tx.insert_jobs(jobs).await?;
+            tx.commit().await
+        };
+        assert!(matches!(write(old, &[]).await, Err(StoreError::Deposed)));
+        assert!(matches!(write(new, &[job("first")]).await, Err(StoreError::Database(_))));
+        assert_eq!(store.read().await.unwrap().job("first").await.unwrap(), None);
         store.begin_as(new, None).await.unwrap().commit().await.unwrap();
         assert_eq!(store.ready_ms().await.unwrap(), 7);
+    }
+
+    async fn a_page_of_a_hosts_jobs_reaches_past_those_of_busier_hosts(store) {
+        let jobs: Vec<JobRow> = (0..2500).map(|number| job(&format!("{number:04}"))).collect();
+        let on = |number: usize| execution(&jobs[number].record.id, number.is_multiple_of(600).into(), ExecutionState::Failed);
+        let mut tx = store.begin().await.unwrap();
+        tx.insert_jobs(&jobs).await.unwrap();
+        tx.put_executions((0..jobs.len()).map(on).collect()).await.unwrap();
+        for (before, limit, wanted) in [(None, 9, "2400 1800 1200 0600 0000"), (None, 3, "2400 1800 1200"), (Some("2201"), 2, "1800 1200")] {
+            let filter = JobFilter { host_ids: Some(vec!["h1".into(), "h9".into()]), before_id: before.map(Into::into), ..Default::default() };
+            let found = tx.jobs(&filter, limit).await.unwrap();
+            assert_eq!(found.iter().map(|job| &*job.record.id).collect::<Vec<_>>().join(" "), wanted);
+        }
     }
 
     async fn documents_change_only_on_commit(store) {
@@ -107,8 +128,10 @@ on_both! {
         let mut read = tx.executions("a", ExecutionFilter { limit: Some(2), ..Default::default() }).await.unwrap();
         tx.fill_output(read.iter_mut().collect()).await.unwrap();
         assert_eq!(read, [ended, execution("a", 1, ExecutionState::Failed)]);
-        assert_eq!(tx.counts(&["a"], None).await.unwrap()["a"].to_string(), "1 succeeded, 299 failed");
-        assert_eq!(tx.counts(&["a"], Some(&["h7".into()])).await.unwrap()["a"].to_string(), "1 failed");
+        assert_eq!(tx.counts(&[("a", 300)], None).await.unwrap()["a"].to_string(), "1 succeeded, 299 failed");
+        for width in [1, 300] {
+            assert_eq!(tx.counts(&[("a", width)], Some(&["h7".into()])).await.unwrap()["a"].to_string(), "1 failed");
+        }
     }
 
     async fn jobs_are_listed_by_host_and_pruned_once_ended(store) {

@@ -1,15 +1,16 @@
 //! The builds in a data folder, and the one file that says which of them runs.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use drover_model::releases::Component;
 use drover_startup::files;
-use futures_util::{Stream, TryStreamExt};
-use ring::digest;
+use futures_util::Stream;
 use serde::{Deserialize, Serialize};
+
+use crate::checksum;
 
 const STATE: &str = "update.json";
 
@@ -100,15 +101,7 @@ impl Builds {
 
     /// Whether the build is here, and has the bytes that were signed.
     pub(crate) fn is_whole(&self, wanted: &str) -> bool {
-        let read = || {
-            let (mut file, mut buffer) = (File::open(self.path(wanted))?, vec![0; 64 << 10]);
-            let mut content = digest::Context::new(&digest::SHA256);
-            while let count @ 1.. = file.read(&mut buffer)? {
-                content.update(&buffer[..count]);
-            }
-            io::Result::Ok(hex::encode(content.finish()))
-        };
-        read().is_ok_and(|found| found == wanted)
+        File::open(self.path(wanted)).and_then(checksum::of).is_ok_and(|found| found == wanted)
     }
 
     /// Stores a build. It is in place only if it is whole and matches its checksum.
@@ -117,22 +110,14 @@ impl Builds {
         wanted: &str,
         chunks: impl Stream<Item = anyhow::Result<Vec<u8>>>,
     ) -> anyhow::Result<()> {
-        ensure!(wanted.len() == 64 && hex::decode(wanted).is_ok(), "the release has no proper checksum");
+        ensure!(checksum::is_well_formed(wanted), "the release has no proper checksum");
         let (builds, digest, path) = (self.clone(), wanted.to_owned(), self.path(wanted));
         if tokio::task::spawn_blocking(move || builds.is_whole(&digest)).await? {
             return Ok(());
         }
         fs::create_dir_all(files::folder_of(&path))?;
         let mut file = tempfile::NamedTempFile::new_in(files::folder_of(&path))?;
-        let (mut chunks, mut content) = (std::pin::pin!(chunks), digest::Context::new(&digest::SHA256));
-        while let Some(data) = chunks.try_next().await? {
-            content.update(&data);
-            file.write_all(&data)?;
-        }
-        ensure!(
-            hex::encode(content.finish()) == wanted,
-            "what arrived does not match the release's checksum"
-        );
+        checksum::receive(chunks, &mut file, wanted).await?;
         // The helper of `put` and `get` is this program, run as any user.
         files::set_mode(file.path(), 0o755)?;
         let folder = self.folder();

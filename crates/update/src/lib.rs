@@ -3,6 +3,7 @@
 //! has run and said that it works. Knows nothing of the network, or of who wants an update.
 
 mod builds;
+pub mod checksum;
 mod launch;
 pub mod signing;
 mod trial;

@@ -81,3 +81,20 @@ fn a_host_runs_only_the_modules_on_its_own_list() {
     std::fs::write(fleet.path("allowed"), format!("m@{}", "0".repeat(64))).unwrap();
     assert!(is_refused("m", NONE, "does not allow `m@"));
 }
+
+#[test]
+fn whoever_is_not_shown_a_variable_can_change_the_settings_beside_it() {
+    let fleet = Fleet::of(0);
+    fleet.api.send("PUT", "/roles/keeper", json!({"permissions": ["manage_hosts"]})).ok();
+    let keeper = fleet.user("kim", &[json!({"role": "keeper"})]);
+    fleet.cli(&["host", "config", "*", "--var", "DB_PASSWORD=hunter2"]).ok();
+    let mut settings = keeper.list("/host-configs")[0]["settings"].clone();
+    settings["max_running"] = 4.into();
+    assert_eq!(
+        keeper.send("PUT", "/host-configs/*", settings).ok()["settings"]["variables"]["DB_PASSWORD"],
+        "[removed]"
+    );
+    let stored = &fleet.api.list("/host-configs")[0]["settings"];
+    assert_eq!((&stored["max_running"], &stored["variables"]["DB_PASSWORD"]), (&json!(4), &json!("hunter2")));
+    keeper.send("PUT", "/host-configs/*", json!({"variables": {"DB_PASSWORD": "mine"}})).refused(403, "run");
+}

@@ -20,6 +20,7 @@ mod host_settings;
 mod hosts;
 mod install;
 mod integrations;
+mod limits;
 mod module_faults;
 mod modules;
 mod outages;

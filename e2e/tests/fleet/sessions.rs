@@ -101,3 +101,13 @@ fn the_last_admin_stays_and_a_locked_out_one_recovers_from_the_shell() {
     assert_eq!(column(&admin.list("/audit?action=console.recover"), "interface"), "console");
     assert_eq!(admin.post("/audit/verify", NONE).ok()["ok"], true);
 }
+
+#[test]
+fn recovery_makes_a_whole_admin_of_a_limited_one() {
+    let fleet = Fleet::of(0);
+    for limit in ["queues", "secrets"] {
+        fleet.user(limit, &[json!({"role": "admin", limit: ["one"]})]).get("/users").refused(403, "");
+        let token = fleet.cli(&["recover", "--data", "scheduler", "--user", limit]).ok();
+        eventually("they can manage access", || fleet.api.with_token(&token).get("/users").status == 200);
+    }
+}

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::net::TcpStream;
-use std::process::Command;
 
 use drover_e2e::*;
 use serde_json::json;
@@ -14,14 +13,7 @@ const OPEN_FILES: usize = 512;
 #[test]
 fn more_idle_and_slow_connections_than_there_are_files_starve_nobody() {
     let mut fleet = Fleet::of(1);
-    fleet.scheduler.kill();
-    let mut limited = Command::new("prlimit");
-    limited
-        .arg(format!("--nofile={OPEN_FILES}"))
-        .arg(binary("drover"))
-        .arg("server")
-        .args(&fleet.scheduler.flags);
-    *fleet.scheduler = Process::start(&mut limited, &fleet.path("scheduler.log"));
+    fleet.scheduler.respawn_within(&format!("--nofile={OPEN_FILES}"));
     fleet.api = fleet.api.with_token(&fleet.token);
     fleet.await_ready();
     fleet.await_online("h1", true);

@@ -110,7 +110,8 @@ pub fn serve(
     https: Option<Credentials>,
     dashboard: &'static [Asset],
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
-    let admitting = app.clone();
+    let (admitting, workers) = (app.clone(), std::thread::available_parallelism()?.get());
+    let handshakes_each = app.strangers.most_handshakes().div_ceil(workers);
     let admit = move |connection: &dyn Any, data: &mut Extensions| {
         let socket = connection
             .downcast_ref::<TcpStream>()
@@ -146,6 +147,8 @@ pub fn serve(
     // Without the last, a viewer that has gone would be noticed only at the next write.
     let server = server
         .on_connect(admit)
+        .workers(workers)
+        .max_connection_rate(handshakes_each)
         .disable_signals()
         .tcp_nodelay(true)
         .keep_alive(std::time::Duration::from_secs(75))

@@ -10,6 +10,7 @@ use drover_model::system::EventKind;
 use drover_model::{Error, Result, Timestamp};
 use drover_store::Store;
 use drover_store::audit::{AuditSearch, ChainedEntry, PendingEntry};
+use futures_util::FutureExt;
 use ring::{digest, hmac};
 use serde_json::json;
 use tokio::sync::{Mutex, Notify, RwLock};
@@ -27,6 +28,7 @@ pub const FIRST_HASH: [u8; 32] = [0; 32];
 /// Small, because commands wait for the database while a batch is written.
 const BATCH_ENTRIES: usize = 256;
 const GATHERING_TIME: Duration = Duration::from_millis(200);
+const MAX_GATHERINGS: usize = 5;
 const REFUSALS_INTERVAL: Duration = Duration::from_secs(60);
 const PRUNED_AT_ONCE: usize = 4096;
 
@@ -248,6 +250,12 @@ pub async fn chain_for_ever(app: App) {
         }
         // The timeout picks up what another process wrote, and what a failure left.
         let _ = timeout(Duration::from_secs(5), app.audit.has_pending.notified()).await;
-        sleep(GATHERING_TIME).await;
+        // Chaining would slow down a burst of results, so it waits a little for the end of one.
+        for _ in 0..MAX_GATHERINGS {
+            sleep(GATHERING_TIME).await;
+            if app.audit.has_pending.notified().now_or_never().is_none() {
+                break;
+            }
+        }
     }
 }

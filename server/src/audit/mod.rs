@@ -6,7 +6,9 @@ mod entry;
 pub mod export;
 pub mod search;
 mod verify;
+mod work;
 
 pub use chain::{AuditLog, chain_for_ever};
 pub use entry::{Entry, remove_secrets};
 pub use verify::{public_key_pem, verify_database, verify_export};
+pub use work::{describe_job, describe_queue};

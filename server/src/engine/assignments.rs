@@ -89,11 +89,8 @@ fn verdicts<'a>(cron: &LiveCron, planner: Planner<'a>) -> BTreeMap<&'a String, R
     // A host that has had it stays listed when the owner loses sight of it.
     let is_known =
         |host: &Host| planner.rights.sees(host.candidate()) || cron.hosts.contains_key(&host.record.id);
-    let hosts: Vec<&Host> = planner
-        .hosts
-        .after("")
-        .filter(|host| !host.record.revoked && target.matches(host.candidate()) && is_known(host))
-        .collect();
+    let hosts: Vec<&Host> =
+        planner.hosts.matching(target).filter(|host| !host.record.revoked && is_known(host)).collect();
     let whole = Clearance {
         reach: vec![Reach::new(job, None, hosts.iter().map(|host| &host.record.id))],
         ..Clearance::default()
@@ -165,6 +162,11 @@ impl Turn<'_> {
                 (Some(_), None) => lost.extend(host.map(|host| &host.record.name)),
                 _ => {}
             }
+            if is_kept && self.crons.on_agents.contains(id) {
+                self.crons.by_host.note(host_id, id);
+            } else {
+                self.crons.by_host.forget(host_id, id);
+            }
             is_kept
         });
         cron.check_at = Timestamp(0);
@@ -197,23 +199,29 @@ impl Turn<'_> {
         let has_settled = self.now_ms >= self.work.loaded_ms + AWAY_MS;
         let now = now();
         let concerns = |cron: &LiveCron, target: &Target| {
-            let is_involved = |id: &String| {
-                cron.hosts.contains_key(id)
-                    || self.hosts.by_id.get(id).is_some_and(|host| target.matches(host.candidate()))
-            };
-            let uses_facts = || {
-                target
-                    .terms()
+            // Each goes through the smaller side, since a whole fleet may have come at once.
+            let has_standing =
+                |ids: &HashSet<String>, test: fn(&Standing) -> bool| match ids.len() < cron.hosts.len() {
+                    true => ids.iter().any(|id| cron.hosts.get(id).is_some_and(test)),
+                    false => cron.hosts.iter().any(|(id, standing)| test(standing) && ids.contains(id)),
+                };
+            let is_matched = |ids: &HashSet<String>| match target {
+                Target::Names(names) if names.len() < ids.len() => {
+                    self.hosts.matching(target).any(|host| ids.contains(&host.record.id))
+                }
+                _ => ids
                     .iter()
-                    .any(|term| matches!(term, Target::Fact(..) | Target::Address(_) | Target::Network(_)))
+                    .filter_map(|id| self.hosts.by_id.get(id))
+                    .any(|host| target.matches(host.candidate())),
             };
-            // The agent's own user is a fact too.
-            let pins_user = |id: &String| {
-                cron.hosts.get(id).is_some_and(|standing| standing.user.is_some() || standing.note.is_some())
-            };
+            let involves = |ids: &HashSet<String>| has_standing(ids, |_| true) || is_matched(ids);
+            let is_of_facts =
+                |term: &&Target| matches!(term, Target::Fact(..) | Target::Address(_) | Target::Network(_));
             has_new_access
-                || changed.iter().any(is_involved)
-                || with_new_facts.iter().any(|id| pins_user(id) || (uses_facts() && is_involved(id)))
+                || involves(&changed)
+                // The agent's own user is a fact too.
+                || has_standing(&with_new_facts, |standing| standing.user.is_some() || standing.note.is_some())
+                || (!with_new_facts.is_empty() && target.terms().iter().any(is_of_facts) && involves(&with_new_facts))
         };
         let crons = self
             .crons
@@ -306,7 +314,7 @@ impl Turn<'_> {
             }
             let (link, host, stock) = (link.link.clone(), &self.hosts.by_id[&host_id], &self.directory.stock);
             let (mut set, mut bytes) = (CronSet::default(), 0);
-            for cron in self.crons.on_agents.iter().map(|id| &self.crons.by_id[id]) {
+            for cron in self.crons.given_to(&host_id).iter().map(|id| &self.crons.by_id[id]) {
                 let Some(standing) = cron.hosts.get(&host_id) else { continue };
                 if let Some(at) = cron.record.handed_over_at.filter(|_| cron.record.spec.paused != Some(true))
                 {
@@ -340,7 +348,7 @@ impl Turn<'_> {
             self.changes.hosts_to_assign.insert(host_id.clone());
         }
         let Some(held) = held else { return };
-        for id in &self.crons.on_agents {
+        for id in &self.crons.given_to(host_id) {
             let standing = self.crons.by_id.get_mut(id).and_then(|cron| cron.hosts.get_mut(host_id));
             if let Some(standing) = standing.filter(|standing| standing.held_version != held.get(id).copied())
             {

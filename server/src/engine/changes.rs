@@ -40,6 +40,8 @@ const HANDED_OVER_EXECUTIONS: usize = 100;
 #[derive(Default)]
 pub struct Changes {
     pub to_advance: BTreeSet<Arc<str>>,
+    /// Ended jobs that a late result has changed.
+    pub revised: BTreeSet<Arc<str>>,
     pub queues_to_advance: BTreeSet<Arc<str>>,
     /// The hosts that must be sent their crons again.
     pub hosts_to_assign: HashSet<String>,

@@ -17,10 +17,10 @@ use serde_json::json;
 
 use super::state::Turn;
 use super::{CronEdit, QueueSubmission};
-use crate::audit::Entry;
+use crate::audit::{Entry, describe_queue};
 use crate::caller::Caller;
 use crate::crons::{Crons, note_run};
-use crate::plan::{Planner, describe_queue, seal_queue};
+use crate::plan::{Planner, seal_queue};
 use crate::{new_id, now, webhooks};
 
 const MAX_CRONS: usize = 100_000;
@@ -85,7 +85,12 @@ impl Turn<'_> {
         for (cron_id, host_id, standing) in standings {
             match self.crons.by_id.get_mut(&cron_id) {
                 Some(cron) if host_id.is_empty() => cron.own = standing,
-                Some(cron) => _ = cron.hosts.insert(host_id, standing),
+                Some(cron) => {
+                    if self.crons.on_agents.contains(&cron_id) {
+                        self.crons.by_host.note(&host_id, &cron_id);
+                    }
+                    cron.hosts.insert(host_id, standing);
+                }
                 None => {}
             }
         }
@@ -393,6 +398,9 @@ impl Turn<'_> {
             .standings
             .extend(stale.into_iter().chain(hosts.keys().cloned()).map(|id| (firing.cron_id.clone(), id)));
         for (host_id, (state, duration_ms)) in hosts {
+            if self.crons.on_agents.contains(&firing.cron_id) {
+                self.crons.by_host.note(&host_id, &firing.cron_id);
+            }
             note_run(cron.hosts.entry(host_id).or_default(), &CronRun { state, duration_ms, ..run.clone() });
         }
     }
@@ -418,6 +426,7 @@ impl Turn<'_> {
         let mut standing = &mut cron.own;
         if let Some(host_id) = host_id {
             note_run(standing, &run);
+            self.crons.by_host.note(host_id, id);
             standing = cron.hosts.entry(host_id.clone()).or_default();
             standing.handled = standing.handled.max(run.scheduled_at);
             cron.check_at = cron.check_at.min(now().plus_seconds(1));

@@ -1,5 +1,7 @@
 //! An execution's life: whether and when it is sent, and the state in which it ends.
 
+use std::collections::HashMap;
+
 use drover_model::access::Permission;
 use drover_model::jobs::{DEFAULT_TIMEOUT_S, ExecutionState, JobState, REBOOT};
 use drover_model::modules::{Judgement, both_errors};
@@ -86,10 +88,13 @@ impl Turn<'_> {
         let hosts = || {
             job.executions.iter().filter_map(|other| Some(self.hosts.by_id.get(&other.host_id)?.candidate()))
         };
+        let as_of = (self.directory.version, self.hosts.generation);
+        job.held_by.take_if(|(known, _)| *known != as_of);
+        let (_, held_by) = job.held_by.get_or_insert((as_of, HashMap::new()));
         if let Some(Rule { rule, .. }) = self.directory.rules.iter().find(|rule| {
             !approved.contains(&rule.rule.name)
                 && rule.covers(&spec.module, host.candidate())
-                && rule.holds(&spec.module, hosts())
+                && *held_by.entry(rule.rule.name.clone()).or_insert_with(|| rule.holds(&spec.module, hosts()))
         }) {
             return self.give_up(
                 key,
@@ -335,6 +340,7 @@ impl Turn<'_> {
             (row.status.counts, row.status.note) =
                 (counts.clone(), Some("a result arrived after the job had ended".into()));
             self.changes.jobs.insert(key.0.clone());
+            self.changes.revised.insert(key.0.clone());
         }
         let digests = [0, 1].map(|stream| {
             stored.get(stream).map_or_else(|| sha256(&output[stream]), |stored| stored.sha256.clone())
@@ -356,10 +362,6 @@ impl Turn<'_> {
         if let Some(work) = self.work.by_host.get_mut(host_id) {
             work.open.remove(key);
             work.journalled.remove(key);
-        }
-        if row.status.state.is_final() {
-            self.take_attempt(&key.0);
-            self.note_cron_job(&key.0);
         }
     }
 

@@ -143,6 +143,10 @@ impl Turn<'_> {
 
     /// Takes one step. Whatever that changes puts the job in line for another.
     fn advance(&mut self, id: &Arc<str>) {
+        if self.changes.revised.remove(id) {
+            self.take_attempt(id);
+            self.note_cron_job(id);
+        }
         let job = self.job(id);
         let (status, total) = (&job.row.status, job.counts.total());
         if status.state.is_final() {

@@ -47,6 +47,8 @@ pub struct OpenJob {
     pub is_stopped: bool,
     /// The owner's, with the version of the directory that they came from.
     pub rights: Option<(i64, Rights)>,
+    /// Whether each approval rule holds for it, with the versions of the directory and the fleet that say so.
+    pub held_by: Option<((i64, u64), HashMap<String, bool>)>,
 }
 
 impl OpenJob {
@@ -55,7 +57,7 @@ impl OpenJob {
         let rollout =
             Rollout::new(spec.batch.as_deref(), spec.max_failures.as_deref(), executions.len() as u32)?;
         let counts = executions.iter().map(|execution| execution.state).collect();
-        Ok(Self { row, rollout, counts, executions, is_stopped: false, rights: None })
+        Ok(Self { row, rollout, counts, executions, is_stopped: false, rights: None, held_by: None })
     }
 
     pub fn is_ping(&self) -> bool {

@@ -225,12 +225,30 @@ impl Hosts {
 
     /// The ids, removed hosts' included, that the caller's reads are limited to. `None` is no limit.
     pub fn visible_ids(&self, rights: &Rights, name: Option<&str>) -> Option<Vec<String>> {
-        let is_wanted = |host: &&Host| {
-            name.is_none_or(|name| host.lower_name.eq_ignore_ascii_case(name))
-                && rights.sees(host.candidate())
+        let is_wanted = |host: Candidate| {
+            name.is_none_or(|name| host.name.eq_ignore_ascii_case(name)) && rights.sees(host)
         };
-        let ids = || self.by_id.values().filter(is_wanted).map(|host| host.record.id.clone()).collect();
-        (name.is_some() || !rights.sees_every_host()).then(ids)
+        (name.is_some() || !rights.sees_every_host()).then(|| self.ids_where(is_wanted))
+    }
+
+    /// Removed hosts' included.
+    pub fn ids_where(&self, is_wanted: impl Fn(Candidate) -> bool) -> Vec<String> {
+        self.by_id
+            .values()
+            .filter(|host| is_wanted(host.candidate()))
+            .map(|host| host.record.id.clone())
+            .collect()
+    }
+
+    /// In the order of their names. Plain names are looked up, so they cost the same in any fleet.
+    pub fn matching<'a, 't>(&'a self, target: &'t Target) -> Box<dyn Iterator<Item = &'a Host> + 't>
+    where
+        'a: 't,
+    {
+        match target {
+            Target::Names(wanted) => Box::new(wanted.iter().filter_map(|name| self.named(name))),
+            _ => Box::new(self.after("").filter(|host| target.matches(host.candidate()))),
+        }
     }
 
     /// The hosts for a piece of work, by name. A target that may not mean what it says is refused.
@@ -258,10 +276,8 @@ impl Hosts {
                 }
             }
         }
-        let hosts: Vec<&Host> = match &target {
-            Target::Names(wanted) => wanted.iter().filter_map(|name| self.named(name)).collect(),
-            _ => visible().filter(|host| host.gets_work_for(&target)).collect(),
-        };
+        let is_wanted = |host: &&Host| rights.sees(host.candidate()) && host.gets_work_for(&target);
+        let hosts: Vec<&Host> = self.matching(&target).filter(is_wanted).collect();
         if hosts.is_empty() {
             Err(Error::invalid(format!("the target `{}` matches no host", names::shorten(text, 80))))
         } else {

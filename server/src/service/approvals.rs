@@ -14,9 +14,10 @@ use drover_store::jobs::{JobRow, Owner};
 
 use super::{grants, job_views, jobs};
 use crate::app::App;
+use crate::audit::describe_job;
 use crate::caller::Caller;
 use crate::engine::{Control, Request};
-use crate::plan::{describe_job, job_fingerprint};
+use crate::plan::job_fingerprint;
 
 /// `is_covered`: the caller's `approve` permission reaches all of the work.
 pub fn require_judge(caller: &Caller, is_covered: bool, approver_groups: &[BTreeSet<String>]) -> Result<()> {

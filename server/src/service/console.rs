@@ -40,7 +40,8 @@ async fn make_admin(
     record.user.disabled = false;
     transaction.put(&record).await?;
     let is_enough = |grant: &Grant| {
-        grant.role == ADMIN && grant.hosts.is_none() && grant.modules.is_none() && grant.run_as.is_none()
+        let limits = [&grant.modules, &grant.queues, &grant.secrets, &grant.run_as];
+        grant.role == ADMIN && grant.hosts.is_none() && limits.iter().all(|limit| limit.is_none())
     };
     let grant = (!member.is_some_and(|member| member.grants.iter().any(is_enough))).then(|| Grant {
         id: new_id(),

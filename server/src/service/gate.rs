@@ -1,9 +1,7 @@
 //! The one way in. REST and GraphQL are both made from these endpoints, so they cannot differ.
 
 use std::any::Any;
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use drover_model::names::{self, shorten};
 use drover_model::{Error, Method, Operation, Result, Route};
@@ -16,11 +14,9 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Map, Value};
-use tokio::sync::{OwnedMutexGuard, mpsc};
+use tokio::sync::mpsc;
 
-use super::passwords::Attempts;
 use super::refusals;
-use super::sso::ProviderCache;
 use crate::app::App;
 use crate::caller::Caller;
 use crate::cluster::forward;
@@ -269,41 +265,5 @@ impl Endpoint {
         let caller = if self.is_public { caller.clone() } else { caller.refreshed(&app.directory())? };
         names::text("the reason", caller.origin.reason.as_deref())?;
         (self.handler)(app.clone(), caller, arguments).await
-    }
-}
-
-/// What the services remember between requests.
-#[derive(Default)]
-pub struct Guards {
-    pub attempts: Attempts,
-    pub provider: ProviderCache,
-    keys_in_use: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
-    recorded_reads: Mutex<HashMap<String, Instant>>,
-}
-
-impl Guards {
-    /// Makes requests with one idempotency key take turns.
-    pub async fn hold_key(&self, key: &str) -> OwnedMutexGuard<()> {
-        let lock = {
-            let mut in_use = self.keys_in_use.lock();
-            in_use.retain(|_, lock| lock.strong_count() > 0);
-            let lock = in_use.get(key).and_then(Weak::upgrade).unwrap_or_default();
-            in_use.insert(key.into(), Arc::downgrade(&lock));
-            lock
-        };
-        lock.lock_owned().await
-    }
-
-    /// Whether `note_read` was called for this lately. A live view reads the same output again and again.
-    pub fn was_read_lately(&self, key: &str) -> bool {
-        self.recorded_reads.lock().get(key).is_some_and(|at| at.elapsed() < Duration::from_secs(600))
-    }
-
-    pub fn note_read(&self, key: String) {
-        let mut reads = self.recorded_reads.lock();
-        if reads.len() >= 10_000 {
-            reads.clear();
-        }
-        reads.insert(key, Instant::now());
     }
 }

@@ -26,15 +26,19 @@ pub async fn list(
 
 pub async fn set(app: App, caller: Caller, operation: SetHostConfig) -> Result<HostConfig> {
     caller.require(Permission::ManageHosts)?;
-    let (scope, settings) = (host_config::scope(&operation.scope)?, operation.input.clone());
+    let (scope, mut settings) = (host_config::scope(&operation.scope)?, operation.input.clone());
     settings.validate()?;
     let mut change = app.change_directory().await?;
     let before = change.before.stock.configs.get(&scope).cloned();
     if before.is_none() && scope != "*" && !scope.contains('=') {
         app.fleet.read().visible(&caller.rights, &scope)?;
     }
-    // A variable such as LD_PRELOAD decides what code runs.
-    if before.as_ref().and_then(|before| before.settings.variables.as_ref()) != settings.variables.as_ref() {
+    let stored = before.as_ref().and_then(|before| before.settings.variables.clone());
+    // Whoever is shown them with their secrets removed sends them back that way.
+    if settings.variables == caller.shown(stored.clone()) {
+        settings.variables = stored;
+    } else {
+        // A variable such as LD_PRELOAD decides what code runs.
         caller.require(Permission::Run)?;
         // Also of work that has been approved.
         change.before.rules.first().map(|_| caller.require(Permission::ManageAccess)).transpose()?;
@@ -46,7 +50,10 @@ pub async fn set(app: App, caller: Caller, operation: SetHostConfig) -> Result<H
     let config =
         HostConfig { scope, version: version + 1, settings, set_by: caller.name.clone(), set_at: now() };
     change.transaction.put(&config).await?;
-    change.commit(&app, caller.did(&operation).change(before.as_ref(), Some(&config))).await.map(|()| config)
+    change
+        .commit(&app, caller.did(&operation).change(before.as_ref(), Some(&config)))
+        .await
+        .map(|()| caller.shown(config))
 }
 
 pub async fn applied(

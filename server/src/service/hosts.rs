@@ -29,6 +29,8 @@ pub async fn list(
         .after(&cursor.unwrap_or_default())
         .filter(|host| caller.rights.sees(host.candidate()) && target.matches(host.candidate()));
     let found = found
+        // Making a view of each host takes far longer than this.
+        .filter(|host| mismatched != Some(true) || host.is_registered == Some(host.link.is_none()))
         .map(|host| host.view())
         .filter(|host| mismatched.is_none_or(|wanted| wanted == host.is_mismatched()));
     Ok(Page::cut(found, page_size(limit)?, |host| host.name.to_lowercase()))

@@ -1,11 +1,14 @@
 //! Reading jobs and executions, limited to the hosts that the caller can see.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use drover_model::access::Permission;
 use drover_model::jobs::{
     Counts, DEFAULT_TIMEOUT_S, Execution, GetJob, Job, ListExecutions, ListJobs, SHELL, gap_marker,
 };
+use drover_model::rights::Kind;
 use drover_model::{Error, ErrorKind, Page, Result, page_size};
 use drover_store::Reader;
 use drover_store::executions::{ExecutionFilter, ExecutionRow, StreamSizes};
@@ -16,7 +19,10 @@ use crate::app::App;
 use crate::caller::Caller;
 use crate::code_page::decode;
 use crate::events::{EndedJob, Ending};
+use crate::keys::sha256;
 
+/// Counting the part of a narrower job that someone can see takes no time worth saving.
+const REMEMBERED_FROM_HOSTS: u32 = 16;
 const MAX_WAIT_S: u32 = 3600;
 const PAGE_OUTPUT_BYTES: u64 = 8 << 20;
 
@@ -83,8 +89,12 @@ pub async fn find(app: &App, caller: &Caller, id: &str) -> Result<JobRow> {
     caller.require_somewhere(Permission::View)?;
     let visible = app.fleet.read().visible_ids(&caller.rights, None);
     let mut reader = app.store.read().await?;
-    let is_hidden = visible.is_some() && reader.counts(&[id], visible.as_deref()).await?.is_empty();
-    reader.job(id).await?.filter(|_| !is_hidden).ok_or_else(no_such_job)
+    if let Some(visible) = visible
+        && reader.jobs_on(&[id], &visible).await?.is_empty()
+    {
+        return Err(no_such_job());
+    }
+    reader.job(id).await?.ok_or_else(no_such_job)
 }
 
 /// A job with all of its executions, for a caller who may read every one.
@@ -122,31 +132,72 @@ pub async fn record_reading(app: &App, caller: &Caller, job: &JobRow) -> Result<
     Ok(())
 }
 
+/// The states of each job on these hosts, or on all. A job that is on none of them is left out.
+async fn count(
+    app: &App,
+    reader: &mut Reader,
+    rows: &[JobRow],
+    visible: Option<&[String]>,
+) -> Result<HashMap<String, Counts>> {
+    let hosts = LazyLock::new(|| sha256(visible.unwrap_or_default().concat()));
+    // Once a job has ended, only a late result changes it, and that changes its own counts too.
+    let key = |JobRow { record, status, .. }: &JobRow| {
+        (status.state.is_final() && status.counts.total() >= REMEMBERED_FROM_HOSTS)
+            .then(|| format!("{} {} {}", record.id, status.counts, *hosts))
+    };
+    let known = |row: &JobRow| match visible {
+        None => row.status.state.is_final().then(|| row.status.counts.clone()),
+        Some(_) => app.guards.known_counts(&key(row)?),
+    };
+    let (mut counts, mut unknown) = (HashMap::new(), Vec::new());
+    for row in rows {
+        match known(row) {
+            Some(known) => _ = counts.insert(row.record.id.clone(), known),
+            None => unknown.push(row),
+        }
+    }
+    let widths: Vec<_> = unknown.iter().map(|row| (&*row.record.id, row.status.counts.total())).collect();
+    counts.extend(reader.counts(&widths, visible).await?);
+    for (row, key) in unknown.into_iter().filter_map(|row| Some((row, key(row)?))) {
+        app.guards.note_counts(key, counts.get(&row.record.id).cloned().unwrap_or_default());
+    }
+    counts.retain(|_, counts| visible.is_none() || counts.total() > 0);
+    Ok(counts)
+}
+
+/// The ids of the jobs whose commands the caller may not read, because their grants name other modules or queues.
+async fn unreadable(app: &App, caller: &Caller, reader: &mut Reader, rows: &[JobRow]) -> Result<Vec<String>> {
+    let mut by_kind: HashMap<_, Vec<&str>> = HashMap::new();
+    let kinds = rows.iter().map(|row| (row.record.kind(), &*row.record.id));
+    for (kind, id) in
+        kinds.filter(|(kind, _)| caller.rights.limits_kinds() && !caller.rights.reads_everywhere(*kind))
+    {
+        by_kind.entry((kind.module, kind.queue)).or_default().push(id);
+    }
+    let mut unreadable = Vec::new();
+    for ((module, queue), ids) in by_kind {
+        let host_ids = app.fleet.read().ids_where(|host| caller.rights.reads(host, Kind { module, queue }));
+        let readable = reader.jobs_on(&ids, &host_ids).await?;
+        unreadable.extend(ids.into_iter().map(String::from).filter(|id| !readable.contains(id)));
+    }
+    Ok(unreadable)
+}
+
 /// Leaves out the jobs that are on no host that the caller can see.
 async fn summarise(app: &App, caller: &Caller, reader: &mut Reader, rows: &[JobRow]) -> Result<Vec<Job>> {
     let visible = app.fleet.read().visible_ids(&caller.rights, None);
-    let ids = |is_wanted: &dyn Fn(&JobRow) -> bool| {
-        rows.iter().filter(|row| is_wanted(row)).map(|row| &*row.record.id).collect::<Vec<_>>()
-    };
-    let to_count = ids(&|row| visible.is_some() || !row.status.state.is_final());
-    let mut counted = reader.counts(&to_count, visible.as_deref()).await?;
+    let mut counted = count(app, reader, rows, visible.as_deref()).await?;
+    let unreadable = unreadable(app, caller, reader, rows).await?;
     let mut jobs = Vec::new();
     for row in rows {
-        let id = &row.record.id;
-        let stored = (visible.is_none() && row.status.state.is_final()).then(|| row.status.counts.clone());
-        let Some(counts) = stored.or(counted.remove(id)) else { continue };
+        let Some(counts) = counted.remove(&row.record.id) else { continue };
         let mut job = describe(row, counts);
         if job.total < row.status.counts.total() {
             // These may name the other hosts.
             (job.target, job.note) = (None, None);
         }
-        if !caller.rights.reads_everywhere(row.record.kind()) && caller.rights.limits_kinds() {
-            let executions = reader
-                .executions(id, ExecutionFilter { host_ids: visible.as_deref(), ..Default::default() })
-                .await?;
-            if !executions.iter().any(|execution| may_read(app, caller, row, execution)) {
-                (job.summary, job.params) = (String::new(), None);
-            }
+        if unreadable.contains(&job.id) {
+            (job.summary, job.params) = (String::new(), None);
         }
         jobs.push(Job { params: caller.shown(job.params), ..job });
     }

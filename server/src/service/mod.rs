@@ -14,6 +14,7 @@ pub mod enrolment;
 pub mod files;
 mod gate;
 mod grants;
+mod guards;
 mod host_configs;
 pub mod hosts;
 mod job_views;
@@ -41,7 +42,8 @@ mod webhooks;
 
 use std::sync::LazyLock;
 
-pub use gate::{Answer, Catalogue, Endpoint, Guards, Output, Venue};
+pub use gate::{Answer, Catalogue, Endpoint, Output, Venue};
+pub use guards::Guards;
 
 pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     let mut catalogue = Catalogue::default();

@@ -119,7 +119,8 @@ pub async fn follow(
     readable(&app, &caller, &job, host.as_deref()).await?;
     job_views::record_reading(&app, &caller, &job).await?;
     Ok(feed(|out| {
-        Following { app, caller, job, host, offsets: HashMap::new(), consoles: HashMap::new(), out }.run()
+        let (readable, open, as_of, offsets, consoles) = Default::default();
+        Following { app, caller, job, host, readable, open, as_of, offsets, consoles, out }.run()
     }))
 }
 
@@ -128,6 +129,11 @@ struct Following {
     caller: Caller,
     job: JobRow,
     host: Option<String>,
+    /// The ids of the hosts that are followed, and of those among them that have not ended.
+    readable: BTreeSet<String>,
+    open: BTreeSet<String>,
+    /// The versions of the directory and the fleet that `readable` is right for.
+    as_of: Option<(i64, u64)>,
     /// By position and stream.
     offsets: HashMap<(u32, Stream), u64>,
     /// For streams in a code page: how many more bytes their text has had than they.
@@ -141,15 +147,13 @@ impl Following {
         // The hosts that have news. `None` is all.
         let mut changed: Option<BTreeSet<String>> = None;
         loop {
-            self.caller = self.caller.refreshed(&self.app.directory())?;
-            let rows = readable(&self.app, &self.caller, &self.job, self.host.as_deref()).await?;
-            let has_ended = rows.iter().all(|row| row.state.is_final());
-            for row in rows.into_iter().filter(|row| {
-                row.state.is_final() || changed.as_ref().is_none_or(|ids| ids.contains(&row.host_id))
-            }) {
+            for row in self.rows(changed.as_ref()).await? {
+                if row.state.is_final() {
+                    self.open.remove(&row.host_id);
+                }
                 self.send_news(row).await?;
             }
-            if has_ended {
+            if self.open.is_empty() {
                 let _ = self.out.send(Ok(OutputChunk { ended: true, ..OutputChunk::default() })).await;
                 return Ok(());
             }
@@ -170,6 +174,23 @@ impl Following {
                 }
             }
         }
+    }
+
+    /// Only those of the hosts that have news, unless there may be a change in what the caller can read.
+    async fn rows(&mut self, changed: Option<&BTreeSet<String>>) -> Result<Vec<ExecutionRow>> {
+        let directory = self.app.directory();
+        self.caller = self.caller.refreshed(&directory)?;
+        let Self { app, caller, job, .. } = &*self;
+        let as_of = Some((directory.version, app.fleet.read().generation));
+        let Some(changed) = changed.filter(|_| self.as_of == as_of) else {
+            let rows = readable(app, caller, job, self.host.as_deref()).await?;
+            (self.open, self.as_of) = (rows.iter().map(|row| row.host_id.clone()).collect(), as_of);
+            self.readable.clone_from(&self.open);
+            return Ok(rows);
+        };
+        let ids: Vec<String> = changed.intersection(&self.readable).cloned().collect();
+        let filter = ExecutionFilter { host_ids: Some(&ids), ..Default::default() };
+        Ok(app.store.read().await?.executions(&job.record.id, filter).await?)
     }
 
     async fn send_news(&mut self, mut row: ExecutionRow) -> Result<()> {

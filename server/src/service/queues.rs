@@ -18,10 +18,10 @@ use serde_json::json;
 use super::job_views::{self, Wait};
 use super::{approvals, definitions, drafts, once, queue_views};
 use crate::app::App;
-use crate::audit::Entry;
+use crate::audit::{Entry, describe_queue};
 use crate::caller::Caller;
 use crate::engine::{QueueControl, QueueSubmission, Request, others, reopen_steps};
-use crate::plan::{describe_queue, queue_fingerprint, seal_queue};
+use crate::plan::{queue_fingerprint, seal_queue};
 
 pub async fn plan(app: &App, caller: &Caller, request: QueueSpec) -> Result<QueueRow> {
     caller.require_somewhere(Permission::Run)?;

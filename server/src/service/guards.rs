@@ -1,0 +1,62 @@
+//! What the services remember between requests.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use drover_model::jobs::Counts;
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+
+use super::passwords::Attempts;
+use super::sso::ProviderCache;
+
+const MAX_REMEMBERED: usize = 10_000;
+
+#[derive(Default)]
+pub struct Guards {
+    pub attempts: Attempts,
+    pub provider: ProviderCache,
+    keys_in_use: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    recorded_reads: Mutex<HashMap<String, Instant>>,
+    counts: Mutex<HashMap<String, Counts>>,
+}
+
+impl Guards {
+    /// Makes requests with one idempotency key take turns.
+    pub async fn hold_key(&self, key: &str) -> OwnedMutexGuard<()> {
+        let lock = {
+            let mut in_use = self.keys_in_use.lock();
+            in_use.retain(|_, lock| lock.strong_count() > 0);
+            let lock = in_use.get(key).and_then(Weak::upgrade).unwrap_or_default();
+            in_use.insert(key.into(), Arc::downgrade(&lock));
+            lock
+        };
+        lock.lock_owned().await
+    }
+
+    /// Whether `note_read` was called for this lately. A live view reads the same output again and again.
+    pub fn was_read_lately(&self, key: &str) -> bool {
+        self.recorded_reads.lock().get(key).is_some_and(|at| at.elapsed() < Duration::from_secs(600))
+    }
+
+    pub fn note_read(&self, key: String) {
+        remember(&self.recorded_reads, key, Instant::now());
+    }
+
+    pub fn known_counts(&self, key: &str) -> Option<Counts> {
+        self.counts.lock().get(key).cloned()
+    }
+
+    pub fn note_counts(&self, key: String, counts: Counts) {
+        remember(&self.counts, key, counts);
+    }
+}
+
+fn remember<T>(known: &Mutex<HashMap<String, T>>, key: String, value: T) {
+    let mut known = known.lock();
+    if known.len() >= MAX_REMEMBERED {
+        known.clear();
+    }
+    known.insert(key, value);
+}
