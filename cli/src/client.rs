@@ -36,7 +36,16 @@ pub struct Client {
 }
 
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim_start_matches('\u{feff}').trim().to_owned())
+        .filter(|value| !value.is_empty())
+}
+
+pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    drover_startup::files::read_pem(path)
+        .map(String::into_bytes)
+        .map_err(|error| Error::invalid(format!("{error:#}")))
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<u8>> {
@@ -77,7 +86,7 @@ impl Client {
         }
         let roots = match ca {
             Some(path) => {
-                let pem = read_file(path)?;
+                let pem = read_pem(path)?;
                 let certificate = |item| {
                     if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None }
                 };

@@ -45,7 +45,11 @@ pub fn read_secret(prompt: &str) -> Result<String> {
     let secret = if stdin().is_terminal() {
         rpassword::prompt_password(prompt)
     } else {
-        stdin().lines().next().unwrap_or(Ok(String::new()))
+        stdin()
+            .lines()
+            .next()
+            .unwrap_or(Ok(String::new()))
+            .map(|line| line.trim_start_matches('\u{feff}').into())
     };
     secret.map_err(|error| {
         Error::invalid(format!("cannot read the {}: {error}", prompt.trim_end_matches(": ").to_lowercase()))

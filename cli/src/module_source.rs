@@ -14,6 +14,7 @@ use drover_runner::{Account, End, Installed, Limits, Output, Part, Pools};
 use drover_schema::{Instruct, Reinstruct};
 use include_dir::{Dir, DirEntry, include_dir};
 
+use crate::commands::read_text;
 use crate::{Outcome, print};
 
 static SDKS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../modules/sdk");
@@ -42,7 +43,7 @@ fn extract(from: &Dir, into: &Path) -> io::Result<()> {
 }
 
 fn add_sdk(folder: &Path) -> Result<Language> {
-    let text = crate::commands::read_text(&folder.join(MANIFEST))?;
+    let text = read_text(&folder.join(MANIFEST))?;
     let language = drover_package::parse_manifest(&text)?.language;
     extract(SDKS.get_dir(language.as_str()).expect("each language has one"), folder)
         .map_err(failed(folder))
@@ -79,15 +80,19 @@ fn run_tool(folder: &Path, tool: &mut Command) -> Result<()> {
     if output.status.success() {
         return Ok(());
     }
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
-        .replace(&format!("{}/", folder.display()), "");
+    let said = without(folder, &String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
     Err(Error::invalid(format!("{name} failed:\n{}", said.trim_end())))
+}
+
+/// The copy is gone by the time that a message is read.
+fn without(copy: &Path, message: &str) -> String {
+    message.replace(&format!("{}/", copy.display()), "")
 }
 
 /// In a copy, so that the developer's folder gains nothing.
 pub fn build(source: &Path) -> Result<Vec<u8>> {
     // First, so that a wrong folder is not copied.
-    crate::client::read_file(&source.join(MANIFEST))?;
+    read_text(&source.join(MANIFEST))?;
     let scratch = tempfile::tempdir().map_err(failed(&std::env::temp_dir()))?;
     let folder = scratch.path();
     for path in drover_package::files_in(source)? {
@@ -108,10 +113,11 @@ pub fn build(source: &Path) -> Result<Vec<u8>> {
     match language {
         Language::Shell => {
             // A shell takes a carriage return or a byte order mark for part of a command.
-            for path in with_ending("sh")?.iter().map(|path| folder.join(path)) {
-                let text = crate::commands::read_text(&path)?;
-                fs::write(&path, text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-                    .map_err(failed(source))?;
+            for path in with_ending("sh")? {
+                let text = read_text(&folder.join(&path))
+                    .map_err(|error| Error::invalid(without(folder, &error.message)))?;
+                drover_model::names::line_ends(&path.to_string_lossy(), &text)?;
+                fs::write(folder.join(path), text.replace("\r\n", "\n")).map_err(failed(source))?;
             }
         }
         Language::Python => {}

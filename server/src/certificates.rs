@@ -147,3 +147,25 @@ pub fn pem(label: &str, der: &[u8]) -> String {
     let lines: Vec<String> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
     format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
 }
+
+#[cfg(test)]
+mod tests {
+    use drover_link::tls;
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_agent_and_a_scheduler_agree_on_the_quick_key_exchange_at_once() {
+        let authority = Authority::new(StoredAuthority::generate().unwrap()).unwrap();
+        let acceptor = tls::acceptor(&authority.certificate, authority.for_scheduler(&[]).unwrap()).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let accepting = acceptor.accept(listener.accept().await.unwrap().0);
+        let (accepted, _agent) =
+            tokio::join!(accepting, tls::connect(stream, tls::fingerprint(&authority.certificate), None));
+        let (_, agreed) = accepted.unwrap().into_inner();
+        assert_eq!(agreed.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519);
+        assert_eq!(agreed.handshake_kind(), Some(rustls::HandshakeKind::Full));
+    }
+}

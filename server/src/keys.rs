@@ -108,8 +108,9 @@ impl MasterKey {
             }
             None => bail!("this database needs its key file, and {} does not exist", path.display()),
         };
-        let key =
-            hex::decode(text.trim_ascii()).ok().and_then(|bytes| UnboundKey::new(&AES_256_GCM, &bytes).ok());
+        let key = hex::decode(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).trim_ascii())
+            .ok()
+            .and_then(|bytes| UnboundKey::new(&AES_256_GCM, &bytes).ok());
         Ok(Self(LessSafeKey::new(
             key.with_context(|| format!("{} should hold 64 hex digits", path.display()))?,
         )))

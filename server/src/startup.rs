@@ -129,10 +129,11 @@ fn https_credentials(
 ) -> anyhow::Result<Option<Credentials>> {
     match (&options.tls_cert, &options.tls_key) {
         (Some(chain), Some(key)) => Ok(Some(Credentials {
-            chain: CertificateDer::pem_file_iter(chain)
-                .and_then(Iterator::collect)
+            chain: CertificateDer::pem_slice_iter(files::read_pem(chain)?.as_bytes())
+                .collect::<Result<_, _>>()
                 .with_context(|| format!("in {}", chain.display()))?,
-            key: PrivateKeyDer::from_pem_file(key).with_context(|| format!("in {}", key.display()))?,
+            key: PrivateKeyDer::from_pem_slice(files::read_pem(key)?.as_bytes())
+                .with_context(|| format!("in {}", key.display()))?,
         })),
         (None, None) => {
             Ok(addresses.is_https.then(|| keys.authority.for_scheduler(&addresses.hosts)).transpose()?)

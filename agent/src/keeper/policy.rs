@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use drover_model::jobs::SHELL;
 use drover_schema::Instruct;
 use drover_startup::files;
@@ -31,11 +31,13 @@ const LOADER_NAMES: [&str; 13] = [
 /// A line is a module's name, or `NAME@DIGEST` to allow one package of it alone.
 pub fn check(file: &Path, instruct: &Instruct) -> anyhow::Result<()> {
     let Some(bytes) = files::read_if_present(file)? else { return Ok(()) };
-    let text = String::from_utf8(bytes)?;
+    let text = String::from_utf8(bytes).with_context(|| format!("{} is not UTF-8 text", file.display()))?;
     let lines =
         text.trim_start_matches('\u{feff}').lines().map(|line| line.split('#').next().unwrap_or_default());
-    let allowed: Vec<&str> =
-        lines.flat_map(|line| line.split([' ', '\t', ','])).filter(|word| !word.is_empty()).collect();
+    let allowed: Vec<&str> = lines
+        .flat_map(|line| line.split(|c: char| c.is_whitespace() || ",，".contains(c)))
+        .filter(|word| !word.is_empty())
+        .collect();
     let module = instruct.instruct.as_deref().unwrap_or_default();
     let pinned = instruct.module_package.as_ref().map(|package| format!("{module}@{}", package.digest));
     let is_allowed =

@@ -135,7 +135,7 @@ pub enum RoleCommand {
     /// Make or replace a role
     Set {
         name: String,
-        /// Of view, run, approve, audit, manage_hosts, manage_access and manage_settings
+        /// Of view, run, approve, audit, publish, manage_hosts, manage_access, manage_settings, manage_modules, manage_secrets and manage_queues
         #[arg(required = true, value_delimiter = ',')]
         permissions: Vec<Permission>,
     },

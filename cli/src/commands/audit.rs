@@ -155,7 +155,7 @@ impl Command {
                     Some(path) => {
                         let key = public_key.map_or_else(
                             || Ok(client()?.call(&GetAuditKey {})?.public_key.into_bytes()),
-                            |path| read_file(&path),
+                            |path| crate::client::read_pem(&path),
                         )?;
                         let export = std::fs::File::open(&path).map_err(|error| {
                             Error::invalid(format!("cannot read {}: {error}", path.display()))

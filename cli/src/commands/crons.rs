@@ -12,7 +12,7 @@ use drover_model::queues::{GetQueue, QueueSpec};
 use drover_model::{Error, Result, Timestamp, names};
 
 use super::run::Tuning;
-use super::{crontabs, key_or_fresh, pair, queues, read_text, seconds, unique};
+use super::{crontabs, key_or_fresh, pair, queues, seconds, unique};
 use crate::client::Client;
 use crate::{Outcome, print, watch};
 
@@ -169,7 +169,7 @@ impl Details {
             splay_s: splay,
             ..CronChange::default()
         };
-        let script = script.as_deref().map(read_text).transpose()?.map(|text| ("script".to_owned(), text));
+        let script = script.as_deref().map(|path| super::script_param(path, None)).transpose()?;
         let program = script.or((!command.is_empty()).then(|| ("command".into(), command.join(" "))));
         let module = module.or(program.as_ref().map(|_| SHELL.into()));
         let saved = saved.map(|name| QueueSpec { definition: Some(name), ..QueueSpec::default() });
@@ -391,7 +391,7 @@ impl Command {
                     times.iter().map(Timestamp::to_string).collect::<Vec<_>>().join("\n")
                 };
                 client.call_and_show(PreviewCron { rule, zone, after, count: Some(count) }, |firings| {
-                    lines(&firings.items)
+                    if firings.items.is_empty() { firings.words.clone() } else { lines(&firings.items) }
                 })
             }
             Self::Import(import) => import.run(client),

@@ -35,10 +35,24 @@ fn read_input(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Without the byte order mark that Windows editors add.
 pub fn read_text(path: &Path) -> Result<String> {
-    String::from_utf8(read_input(path)?).map_err(|error| {
+    let text = String::from_utf8(read_input(path)?).map_err(|error| {
         Error::invalid(format!("{} is not UTF-8 text ({error}); save it as UTF-8", path.display()))
-    })
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// The `shell` module's parameter for a script. With no `#!` line, its file's ending may name the shell.
+fn script_param(path: &Path, shell: Option<&str>) -> Result<(String, String)> {
+    let (text, ending) = (read_text(path)?, path.extension().map(|ending| ending.to_ascii_lowercase()));
+    let by_ending = match ending.as_ref().and_then(|ending| ending.to_str()) {
+        _ if text.starts_with("#!") => None,
+        Some("ps1") => Some("powershell"),
+        Some("cmd" | "bat") => Some("cmd"),
+        _ => None,
+    };
+    Ok(("script".into(), shell.or(by_ending).map(|shell| format!("#!{shell}\n")).unwrap_or_default() + &text))
 }
 
 /// There is always a key, so a request that breaks off can be repeated without running twice.

@@ -55,7 +55,7 @@ pub enum Command {
 }
 
 fn read_key(path: &Path) -> Result<SigningKey> {
-    let seed = hex::decode(read_text(path)?.trim_start_matches('\u{feff}').trim()).ok();
+    let seed = hex::decode(read_text(path)?.trim()).ok();
     seed.and_then(|seed| SigningKey::from_seed(&seed).ok()).ok_or_else(|| {
         Error::invalid(format!("{} is not a release key, which is 64 hex digits", path.display()))
     })

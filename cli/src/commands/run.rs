@@ -7,7 +7,7 @@ use clap::Args;
 use drover_model::jobs::{CreateJob, Job, JobSpec, Preview, PreviewJob, SHELL};
 use drover_model::{Result, names};
 
-use super::{key_or_fresh, pair, read_text, seconds, unique};
+use super::{key_or_fresh, pair, seconds, unique};
 use crate::client::Client;
 use crate::{Outcome, print, watch};
 
@@ -130,22 +130,10 @@ impl Start {
 
 impl Run {
     pub fn run(self, client: &Client) -> Outcome {
-        let text = self.script.as_deref().map_or_else(|| Ok(self.command.join(" ")), read_text)?;
-        let by_ending = match self
-            .script
-            .as_deref()
-            .and_then(|path| path.extension()?.to_str())
-            .map(str::to_lowercase)
-            .as_deref()
-        {
-            _ if text.trim_start_matches('\u{feff}').starts_with("#!") => None,
-            Some("ps1") => Some("powershell"),
-            Some("cmd" | "bat") => Some("cmd"),
-            _ => None,
-        };
-        let program = match self.shell.as_deref().or(by_ending) {
-            Some(shell) => ("script".into(), format!("#!{shell}\n{}", text.trim_start_matches('\u{feff}'))),
-            None => (if self.script.is_some() { "script" } else { "command" }.into(), text),
+        let program = match (&self.script, self.shell.as_deref()) {
+            (Some(path), shell) => super::script_param(path, shell)?,
+            (None, Some(shell)) => ("script".into(), format!("#!{shell}\n{}", self.command.join(" "))),
+            (None, None) => ("command".into(), self.command.join(" ")),
         };
         self.options.submit(
             client,

@@ -34,8 +34,7 @@ impl Command {
                         .map_err(|error| Error::invalid(format!("cannot read the value: {error}")))?,
                     false => read_text("-".as_ref())?,
                 };
-                let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
-                let value = text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into();
+                let value = text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).into();
                 client.call_and_show(SetSecret { name, input: SecretSpec { value, hosts } }, |secret| {
                     format!("Set {} for {}", secret.name, secret.hosts)
                 })

@@ -29,7 +29,9 @@ impl FromStr for JoinToken {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = || {
-            let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim().strip_prefix(PREFIX)?).ok()?;
+            let bytes = BASE64_URL_SAFE_NO_PAD
+                .decode(text.trim_start_matches('\u{feff}').trim().strip_prefix(PREFIX)?)
+                .ok()?;
             let (ca, rest) = bytes.split_first_chunk()?;
             let (address, secret) = str::from_utf8(rest).ok()?.strip_suffix(" .")?.split_once(' ')?;
             Some(Self { address: address.into(), ca: *ca, secret: secret.into() })

@@ -37,10 +37,7 @@ pub fn fingerprint(certificate: &[u8]) -> Fingerprint {
     reason = "ring has no post-quantum key exchange, but is small and cross-builds for Windows"
 )]
 pub fn provider() -> Arc<CryptoProvider> {
-    use rustls::crypto::ring::{default_provider, kx_group};
-    // By default P-384 comes first, which takes a millisecond on each side of every handshake.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// For the libraries that take rustls's process-wide provider.
@@ -66,10 +63,14 @@ pub async fn connect(
 }
 
 fn client_config(ca: Fingerprint, credentials: Option<Credentials>) -> Result<ClientConfig, Error> {
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(PinnedCa { ca, provider: provider() }));
+    // Offered P-384 too, a scheduler takes that whatever the order, and it costs each side a millisecond.
+    let kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    let builder = ClientConfig::builder_with_provider(
+        CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(provider()) }.into(),
+    )
+    .with_protocol_versions(&[&rustls::version::TLS13])?
+    .dangerous()
+    .with_custom_certificate_verifier(Arc::new(PinnedCa { ca, provider: provider() }));
     let mut config = match credentials {
         Some(Credentials { chain, key }) => builder.with_client_auth_cert(chain, key)?,
         None => builder.with_no_client_auth(),

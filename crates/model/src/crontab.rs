@@ -26,7 +26,7 @@ pub struct Line {
 pub fn parse(text: &str, has_users: bool) -> Vec<(u32, Result<Line, String>)> {
     let (mut variables, mut lines) = (BTreeMap::new(), Vec::new());
     for (line, number) in text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..) {
-        if line.contains('\r') {
+        if line.contains('\r') && !line.contains('\0') {
             lines.push((number, Err("it has a carriage return within it; end lines with LF or CRLF".into())));
             continue;
         }
@@ -58,7 +58,7 @@ fn entry(line: &str, has_users: bool, variables: &BTreeMap<&str, &str>) -> Resul
     let mut rest = line.strip_prefix('-').unwrap_or(line);
     let field_count = if rest.starts_with('@') { 1 } else { 5 };
     let mut word = || {
-        let (word, after) = rest.split_once([' ', '\t'])?;
+        let (word, after) = rest.split_once(char::is_whitespace)?;
         rest = after.trim_start();
         Some(word)
     };
@@ -68,8 +68,12 @@ fn entry(line: &str, has_users: bool, variables: &BTreeMap<&str, &str>) -> Resul
     let user = has_users.then(|| word().ok_or(expected)).transpose()?;
     let zone = variables.get("CRON_TZ").copied().filter(|zone| !zone.is_empty());
     Schedule::new(&rule, zone).and(user.map_or(Ok(()), names::account)).map_err(|error| error.message)?;
+    let in_seconds = |minutes: &&str| {
+        let seconds = minutes.parse::<u32>().ok().and_then(|minutes| minutes.checked_mul(60));
+        seconds.ok_or_else(|| format!("RANDOM_DELAY above it takes whole minutes, not {minutes:?}"))
+    };
     let splay_s =
-        variables.get("RANDOM_DELAY").and_then(|minutes| minutes.parse::<u32>().ok()?.checked_mul(60));
+        variables.get("RANDOM_DELAY").filter(|text| !text.is_empty()).map(in_seconds).transpose()?;
     Ok(Line {
         rule,
         zone: zone.map(Into::into),
@@ -165,6 +169,14 @@ mod tests {
         assert!(
             matches!(&parse("# daily\r@daily true\r", false)[..], [(1, Err(why))] if why.contains("carriage return"))
         );
+    }
+
+    #[test]
+    fn wide_spaces_part_fields_and_a_delay_that_cannot_be_read_is_named() {
+        let lines = parse("0,30\u{a0}2\u{3000}* jan mon echo x\nRANDOM_DELAY=30 # 分钟\n@daily true", false);
+        let [(1, Ok(first)), (3, Err(why))] = &lines[..] else { panic!("{lines:?}") };
+        assert_eq!(first.rule, "0,30 2 * jan mon");
+        assert!(why.contains("RANDOM_DELAY"), "{why}");
     }
 
     #[test]

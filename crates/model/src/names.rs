@@ -43,6 +43,14 @@ pub fn label(key: &str, value: &str) -> Result<()> {
     check("a label's value", value, char::is_alphanumeric, "._-/:@+")
 }
 
+/// A script whose lines end in CR alone would be one line, and do nothing if that is a comment.
+pub fn line_ends(what: &str, script: &str) -> Result<()> {
+    if script.trim_end().contains('\r') && !script.trim_end().contains('\n') {
+        return Err(Error::invalid(format!("{what} ends its lines with CR alone; save it with LF or CRLF")));
+    }
+    Ok(())
+}
+
 /// Users, roles and rules. ASCII only, so that no name can pass for another in the audit log.
 pub fn identifier(what: &str, name: &str) -> Result<()> {
     check(what, name, is_ascii, "._-@+")

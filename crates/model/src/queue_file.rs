@@ -44,7 +44,7 @@ pub fn parse(text: &str) -> Result<QueueSpec> {
     let spec: QueueSpec = if serde_json::from_str::<IgnoredAny>(text).is_ok() {
         serde_json::from_str(text).map_err(|error| Error::invalid(shorten(&error.to_string(), 600)))?
     } else {
-        from_yaml(text)?
+        from_yaml(text).map_err(|error| with_lookalike(text, error))?
     };
     if spec.definition.is_none() {
         spec.check().map_err(|flaw| with_line(text, flaw))?;
@@ -60,6 +60,20 @@ const YAML_ADVICE: [(&str, &str); 5] = [
     ("anchor or alias", "put a value that starts with * or & in quotes"),
     ("from_str_multiple", "a file holds one queue"),
 ];
+
+/// Points out what looks like a space or a colon before a line's value, where YAML would not take it for one.
+fn with_lookalike(text: &str, error: Error) -> Error {
+    let stray = |line: &str| {
+        let key = line.split_once(": ").map_or(line, |(key, _)| key);
+        key.split('#').next()?.chars().find(|c| ['\u{a0}', '\u{3000}', '：', '，'].contains(c))
+    };
+    match text.lines().zip(1..).find_map(|(line, number)| Some((stray(line)?, number))) {
+        Some((stray, number)) => Error::invalid(format!(
+            "{error}; line {number} has {stray:?}, which YAML does not take for a space or punctuation"
+        )),
+        None => error,
+    }
+}
 
 fn from_yaml(text: &str) -> Result<QueueSpec> {
     // YAML would drop the `!` of `run: ! test`, and take a key with no value for one that was left out.
@@ -260,6 +274,7 @@ mod tests {
             (step("target: h, run: x, needs: a"), ["line 4", "a list"]),
             (step("target: h, run: x, timeout_s: 1h"), ["line 4", "in seconds"]),
             (step("run: x"), ["line 4", "`target`"]),
+            ("steps:\n- id: a\n  target: h\n  run：echo\n- id: b\n".into(), ["line 4 has", "'：'"]),
             (step("target: h, run: x").replace("id: b", "id: A"), ["line 4", "same id"]),
             ("{\"steps\": [\n{\"id\": \"a\", \"rn\": \"x\"}]}".into(), ["line 2", "`rn`"]),
             ("{\"steps\": [\n{\"id\": \"a\", \"run\": \"x\"}]}".into(), ["line 2", "`target`"]),

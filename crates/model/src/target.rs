@@ -69,6 +69,22 @@ impl Target {
         }
     }
 
+    /// For a target that is about to be used or stored. A label that no host can have would exclude none,
+    /// so a stray quotation mark or comma in one is refused. What was stored earlier must still load.
+    pub fn typed(text: &str) -> Result<Self> {
+        let target: Self = text.parse()?;
+        for term in target.terms() {
+            let Self::Label(key, value) = term else { continue };
+            let word = format!("{key}={value}");
+            if let Some(stray) = word.chars().find(|c| !c.is_alphanumeric() && !"._-/:@+*?=".contains(*c)) {
+                return Err(Error::invalid(format!(
+                    "`{word}` in the target has {stray:?}, which no label can hold"
+                )));
+            }
+        }
+        Ok(target)
+    }
+
     /// A target that decides access. It may not use what a host reports, or a host could choose its own rules.
     pub fn for_access(text: &str) -> Result<Self> {
         let target: Self = text.parse()?;
@@ -286,9 +302,13 @@ mod tests {
             ("a，b", "not a host name"),
             ("k=\"v", "quote"),
             (&deep, "nested"),
+            ("* and not env=“prod”", "'“'"),
+            ("not env=prod，h9", "'，'"),
+            ("env!='prod'", "no label"),
+            ("env=prod\u{200b}", "200b"),
         ];
         for (target, cause) in cases {
-            let error = target.parse::<Target>().unwrap_err().message;
+            let error = Target::typed(target).unwrap_err().message;
             assert!(error.contains(cause), "{error}");
         }
         assert!(Target::for_access("env=prod and not fact.os=windows").is_err());

@@ -25,7 +25,8 @@ fn refusal(why: impl std::fmt::Display) -> Error {
 
 pub fn parse_manifest(text: &str) -> Result<Manifest> {
     let in_file = |why: String| Error::invalid(format!("{MANIFEST}: {}", why.trim_end()));
-    let manifest: Manifest = toml::from_str(text).map_err(|error| in_file(error.to_string()))?;
+    let manifest: Manifest =
+        toml::from_str(&text.replace("\r\n", "\n")).map_err(|error| in_file(error.to_string()))?;
     manifest.validate().map(|()| manifest).map_err(|error| in_file(error.message))
 }
 
@@ -87,6 +88,13 @@ pub fn inspect(packed: &[u8]) -> Result<Manifest> {
         refusal(format!("it needs a {MANIFEST} of up to {MAX_MANIFEST_BYTES} bytes at its top"))
     })?)?;
     let (language, has) = (manifest.language, |name: &str| paths.contains(Path::new(name)));
+    for name in ["Worker", "Processor", "Tasker"].map(|part| language.file_of(part)) {
+        if let Some(path) =
+            paths.iter().find(|path| !has(&name) && path.as_os_str().eq_ignore_ascii_case(&name))
+        {
+            return Err(refusal(format!("{} must be named {name}", path.display())));
+        }
+    }
     let has_processor = *manifest.processor.get_or_insert(has(&language.file_of("Processor")));
     if manifest.tasker.is_none() && has(&language.file_of("Tasker")) {
         return Err(refusal(format!(
@@ -212,6 +220,12 @@ mod tests {
             builder.append(&header, text.as_bytes()).unwrap();
         }
         builder.into_inner().unwrap().finish().unwrap()
+    }
+
+    #[test]
+    fn a_part_in_another_letter_case_is_not_left_out() {
+        let error = inspect(&with_entry("Processor.sh", EntryType::Regular, 0)).unwrap_err();
+        assert!(error.message.contains("Processor.sh must be named processor.sh"), "{error}");
     }
 
     #[test]

@@ -75,10 +75,11 @@ fn script(text: &str, account: &Account) -> io::Result<(Command, Option<TempPath
     Ok((command, Some(file)))
 }
 
-/// Undoes what a Windows editor adds. A script whose first line ends in LF keeps any CR that it holds.
+/// Undoes what a Windows editor adds. A script whose first and last lines end in LF keeps any CR that it holds.
 fn with_unix_lines(script: &str) -> String {
     let script = script.trim_start_matches('\u{feff}');
-    let is_from_windows = script.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
+    let ends = [script.split_once('\n'), script.rsplit_once('\n')];
+    let is_from_windows = ends.iter().flatten().any(|(line, _)| line.ends_with('\r'));
     if is_from_windows { script.replace("\r\n", "\n") } else { script.to_owned() }
 }
 
@@ -106,6 +107,7 @@ mod tests {
         assert_eq!(script, "#! /usr/bin/env  bash \necho 你好\n");
         assert_eq!(interpreter(&script), ("/usr/bin/env", Some("bash")));
         assert_eq!(with_unix_lines("cat <<E\nline\r\nE\n"), "cat <<E\nline\r\nE\n");
+        assert_eq!(with_unix_lines("#!/bin/sh\nD=out\r\nmkdir $D"), "#!/bin/sh\nD=out\nmkdir $D");
         assert_eq!(interpreter("echo"), ("/bin/sh", None));
     }
 }

@@ -45,6 +45,13 @@ pub fn put_in_place(file: NamedTempFile, path: &Path) -> io::Result<()> {
     if cfg!(windows) { file.sync_all() } else { sync_folder(folder_of(path)) }
 }
 
+/// Without byte order marks, of which files that were joined may have several.
+pub fn read_pem(path: &Path) -> anyhow::Result<String> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    anyhow::ensure!(text.contains("-----BEGIN "), "{} is not PEM in UTF-8", path.display());
+    Ok(text.replace('\u{feff}', ""))
+}
+
 /// The file's bytes, or `None` if there is no such file.
 pub fn read_if_present(path: &Path) -> anyhow::Result<Option<Vec<u8>>> {
     match std::fs::read(path) {

@@ -110,6 +110,12 @@ impl Store {
         Ok(true)
     }
 
+    /// Moves SQLite's log into its file, so that no commit has to. Writers do not wait for it.
+    pub async fn checkpoint(&self) -> Result<()> {
+        let Pools::Sqlite { readers, .. } = &self.0 else { return Ok(()) };
+        Ok(sqlx::query("PRAGMA wal_checkpoint(PASSIVE)").execute(readers).await.map(drop)?)
+    }
+
     /// The same database, with its documents signed and checked by this secret.
     pub fn keyed(&self, secret: &[u8]) -> Self {
         Self(self.0.clone(), hmac::Key::new(hmac::HMAC_SHA256, secret).into(), self.2.clone())
@@ -144,7 +150,9 @@ impl Store {
                     pool.test_before_acquire(false).max_lifetime(None)
                 };
                 // SQLite has one writer at a time, and a queue in the process is fairer than its busy loop.
-                let writer = pool(1).idle_timeout(None).connect_with(options.clone()).await?;
+                // It checkpoints by itself only if `checkpoint` falls behind. Its cache holds a job on 10,000 hosts.
+                let own = options.clone().pragma("wal_autocheckpoint", "4000").pragma("cache_size", "-6144");
+                let writer = pool(1).idle_timeout(None).connect_with(own).await?;
                 migrator(0).run(&writer).await.map_err(StoreError::Migration)?;
                 Ok(Pools::Sqlite {
                     writer,

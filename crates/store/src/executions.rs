@@ -47,6 +47,7 @@ pub struct ExecutionStatus {
     /// Of the Windows console that it wrote to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code_page: Option<u16>,
+    #[serde(skip_serializing_if = "are_empty")]
     pub streams: [StreamSizes; 2],
     /// Equal for equal output.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,6 +68,10 @@ pub struct StreamSizes {
     pub head: u64,
     pub tail: u64,
     pub total: u64,
+}
+
+fn are_empty(streams: &[StreamSizes; 2]) -> bool {
+    *streams == [StreamSizes::default(); 2]
 }
 
 impl StreamSizes {

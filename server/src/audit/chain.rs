@@ -248,6 +248,10 @@ pub async fn chain_for_ever(app: App) {
         if let Err(error) = outcome.and(app.audit.chain_pending(&app).await) {
             tracing::debug!("cannot chain audit entries: {error}");
         }
+        // Every change leaves an entry, so this follows every burst of writes.
+        if let Err(error) = app.store.checkpoint().await {
+            tracing::debug!("cannot checkpoint the database: {error}");
+        }
         // The timeout picks up what another process wrote, and what a failure left.
         let _ = timeout(Duration::from_secs(5), app.audit.has_pending.notified()).await;
         // Chaining would slow down a burst of results, so it waits a little for the end of one.

@@ -8,6 +8,7 @@ use ring::hmac;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::work::Ended;
 use crate::caller::Origin;
 use crate::keys::Keys;
 
@@ -38,7 +39,7 @@ pub struct Entry {
     actor: String,
     address: Option<String>,
     at: Timestamp,
-    details: Value,
+    details: Details,
     host: Option<String>,
     id: String,
     interface: Interface,
@@ -46,6 +47,14 @@ pub struct Entry {
     outcome: &'static str,
     reason: Option<String>,
     token: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Details {
+    Any(Value),
+    /// Each host of each job gets one, and this is far quicker to make.
+    Ended(Box<Ended>),
 }
 
 impl Entry {
@@ -61,7 +70,7 @@ impl Entry {
             actor,
             address,
             at,
-            details: json!({}),
+            details: Details::Any(json!({})),
             host: None,
             id,
             interface,
@@ -107,7 +116,11 @@ impl Entry {
     }
 
     pub fn details(self, details: Value) -> Self {
-        Self { details, ..self }
+        Self { details: Details::Any(details), ..self }
+    }
+
+    pub(super) fn ended(self, ended: Ended) -> Self {
+        Self { details: Details::Ended(ended.into()), ..self }
     }
 
     pub fn change<T: Serialize>(self, before: Option<&T>, after: Option<&T>) -> Self {
@@ -115,7 +128,10 @@ impl Entry {
     }
 
     pub fn into_pending(mut self, keys: &Keys) -> PendingEntry {
-        remove_secrets(&mut self.details);
+        match &mut self.details {
+            Details::Any(details) => remove_secrets(details),
+            Details::Ended(ended) => ended.texts().for_each(remove_tokens),
+        }
         self.reason.iter_mut().for_each(remove_tokens);
         let entry = serde_json::to_string(&self).expect("plain data");
         PendingEntry { mac: hmac::sign(&keys.audit_mac, entry.as_bytes()).as_ref().to_vec(), entry }

@@ -11,4 +11,4 @@ mod work;
 pub use chain::{AuditLog, chain_for_ever};
 pub use entry::{Entry, remove_secrets};
 pub use verify::{public_key_pem, verify_database, verify_export};
-pub use work::{describe_job, describe_queue};
+pub use work::{describe_end, describe_job, describe_queue};

@@ -46,12 +46,12 @@ pub fn access(options: &ClusterOptions, keys: &Keys) -> anyhow::Result<Option<Ac
         "--zookeeper takes HOST:PORT,HOST:PORT,… and then an optional /CHROOT, not `{servers}`"
     );
     let read_tls = |path: &std::path::PathBuf| {
-        let tls = std::fs::read_to_string(path).map(|ca| Tls {
-            ca: ca.trim_start_matches('\u{feff}').into(),
+        let tls = drover_startup::files::read_pem(path).map(|ca| Tls {
+            ca,
             certificate: keys.peer.certificate.clone(),
             key: keys.peer.key.clone(),
         });
-        let checked = tls.map_err(anyhow::Error::from).and_then(|tls| Ok(tls.check().map(|()| tls)?));
+        let checked = tls.and_then(|tls| Ok(tls.check().map(|()| tls)?));
         checked.with_context(|| format!("in {}", path.display()))
     };
     let tls = options.zookeeper_ca.as_ref().map(read_tls).transpose()?;

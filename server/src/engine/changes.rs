@@ -12,6 +12,7 @@ use drover_model::system::EventKind;
 use drover_model::{Error, Timestamp};
 use drover_schema::methods::{DataTransport, InvokeAsync, InvokeSync};
 use drover_schema::{CronSet, Instruct};
+use drover_store::audit::PendingEntry;
 use drover_store::crons::{CronRecord, CronVersion, Firing};
 use drover_store::deliveries::DeliveryRow;
 use drover_store::documents::version_key;
@@ -19,6 +20,7 @@ use drover_store::executions::ExecutionRow;
 use drover_store::jobs::JobRow;
 use drover_store::records::RecordRow;
 use drover_store::{Result, Transaction};
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::Report;
@@ -36,6 +38,7 @@ const LONGEST_WITHOUT_COMMIT: Duration = Duration::from_secs(5);
 const MESSAGE_BYTES: usize = 2 << 20;
 /// As many as fit on the page that a job is shown with.
 const HANDED_OVER_EXECUTIONS: usize = 100;
+const SEALED_APART: usize = 128;
 
 #[derive(Default)]
 pub struct Changes {
@@ -116,6 +119,8 @@ impl State {
             return Ok(());
         }
         let (app, jobs) = (&self.app, &mut self.work.jobs);
+        let (has_entries, has_deliveries) = (!changes.entries.is_empty(), !changes.deliveries.is_empty());
+        let entries = seal(app, take(&mut changes.entries));
         let row = |id: &Arc<str>| jobs[id].row.clone();
         let inserted: Vec<JobRow> = changes.new_jobs.iter().map(row).collect();
         let updated: Vec<JobRow> = changes.jobs.difference(&changes.new_jobs).map(row).collect();
@@ -144,8 +149,6 @@ impl State {
                 .filter_map(|id| hosts.by_id.get(&id).map(|host| (id, host.contact.clone())))
                 .collect()
         };
-        let entries: Vec<_> = changes.entries.drain(..).map(|entry| entry.into_pending(&app.keys)).collect();
-        let (has_entries, has_deliveries) = (!entries.is_empty(), !changes.deliveries.is_empty());
 
         let _timer = app.metrics.commit_seconds.start_timer();
         let mut transaction =
@@ -157,7 +160,7 @@ impl State {
         transaction.put_contacts(&contacts).await?;
         store_queues(&mut transaction, changes, &self.work.queues).await?;
         store_crons(&mut transaction, changes, app).await?;
-        transaction.record_audit(entries).await?;
+        transaction.record_audit(entries.await).await?;
         transaction.put_deliveries(take(&mut changes.deliveries)).await?;
         transaction.commit().await?;
         self.stored_ready = self.ready;
@@ -198,6 +201,18 @@ impl State {
             self.app.events.end(id, None);
         }
         self.app.metrics.open_jobs.set(self.work.jobs.len() as i64);
+    }
+}
+
+/// Many are sealed on another thread, while the rest of the turn is stored.
+fn seal(app: &App, entries: Vec<Entry>) -> impl Future<Output = Vec<PendingEntry>> + use<> {
+    let (app, are_many) = (app.clone(), entries.len() >= SEALED_APART);
+    let work = move || entries.into_iter().map(|entry| entry.into_pending(&app.keys)).collect();
+    match are_many {
+        true => {
+            tokio::task::spawn_blocking(work).map(|sealed| sealed.expect("sealing cannot fail")).left_future()
+        }
+        false => std::future::ready(work()).right_future(),
     }
 }
 

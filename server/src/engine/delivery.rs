@@ -10,10 +10,9 @@ use drover_model::rights::{Rule, Work};
 use drover_model::system::{Event, EventKind};
 use drover_schema::{Captured, Ending, Instruct, Progress, Reinstruct, StoredStream};
 use drover_store::executions::{ExecutionRow, StreamSizes};
-use serde_json::json;
 
 use super::state::{Key, OpenJob, Turn};
-use crate::audit::Entry;
+use crate::audit::describe_end;
 use crate::events::Notice;
 use crate::keys::sha256;
 use crate::now;
@@ -330,12 +329,11 @@ impl Turn<'_> {
         self.finish_with(key, state, Vec::new());
     }
 
-    /// The audit entry tells the whole story, since it outlives the job.
     fn finish_with(&mut self, key: &Key, state: ExecutionState, stored: Vec<StoredStream>) {
         self.set_execution_state(key, state);
         self.work.processing.remove(key);
         let OpenJob { row, executions, counts, .. } = self.work.jobs.get_mut(&key.0).expect("open");
-        let ExecutionRow { host, host_id, status, output, .. } = &mut executions[key.1 as usize];
+        let ExecutionRow { status, output, .. } = &mut executions[key.1 as usize];
         if row.status.state.is_final() {
             (row.status.counts, row.status.note) =
                 (counts.clone(), Some("a result arrived after the job had ended".into()));
@@ -348,18 +346,10 @@ impl Turn<'_> {
         let has_output = status.streams.iter().any(|sizes| sizes.total > 0);
         status.output_digest =
             has_output.then(|| digests.iter().flat_map(|digest| digest.chars().take(16)).collect());
-        let details = json!({
-            "host_id": host_id, "module": row.record.spec.module, "module_version": status.module_version, "summary": row.record.summary,
-            "approver": row.status.approval.as_ref().and_then(|approval| approval.approver.as_ref()),
-            "user": status.user, "exit_code": status.exit_code, "error": status.error, "duration_ms": status.duration_ms,
-            "stdout_sha256": digests[0], "stdout_bytes": status.streams[0].total,
-            "stderr_sha256": digests[1], "stderr_bytes": status.streams[1].total,
-        });
-        self.changes
-            .entries
-            .push(Entry::for_work("execution.end", row).host(host).outcome(state.as_str()).details(details));
+        let execution = &executions[key.1 as usize];
+        self.changes.entries.push(describe_end(row, execution, digests));
         self.changes.to_advance.insert(key.0.clone());
-        if let Some(work) = self.work.by_host.get_mut(host_id) {
+        if let Some(work) = self.work.by_host.get_mut(&execution.host_id) {
             work.open.remove(key);
             work.journalled.remove(key);
         }

@@ -253,7 +253,7 @@ impl Hosts {
 
     /// The hosts for a piece of work, by name. A target that may not mean what it says is refused.
     pub fn resolve(&self, rights: &Rights, text: &str) -> Result<Vec<&Host>> {
-        let target: Target = text.parse()?;
+        let target = Target::typed(text)?;
         let visible = || self.after("").filter(|host| rights.sees(host.candidate()));
         for term in target.terms() {
             if let Target::Names(wanted) = term {

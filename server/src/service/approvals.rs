@@ -1,5 +1,6 @@
 //! Approval rules, and a second person's decision on the work that they hold.
 
+use drover_model::target::Target;
 use std::collections::BTreeSet;
 
 use drover_model::access::{
@@ -116,6 +117,7 @@ pub async fn set_rule(app: App, caller: Caller, operation: SetApprovalRule) -> R
     caller.require(Permission::ManageAccess)?;
     let ApprovalRuleSpec { hosts, modules, min_hosts, approver_groups } = operation.input.clone();
     names::identifier("a rule's name", &operation.name)?;
+    hosts.as_deref().map(Target::typed).transpose()?;
     grants::check_modules(&app.directory(), &modules, false)?;
     approver_groups.iter().flatten().try_for_each(|group| names::group(group))?;
     if min_hosts == Some(0) || approver_groups.as_ref().is_some_and(|groups| groups.is_empty()) {

@@ -1,5 +1,6 @@
 //! Roles, and the grants that give them out.
 
+use drover_model::target::Target;
 use std::collections::BTreeSet;
 
 use drover_model::access::{
@@ -39,8 +40,9 @@ pub fn check_modules(
 
 pub fn check_limits(
     directory: &Directory,
-    Scope { permissions, modules, queues, secrets, run_as, .. }: &Scope,
+    Scope { permissions, hosts, modules, queues, secrets, run_as }: &Scope,
 ) -> Result<()> {
+    hosts.as_deref().map(Target::typed).transpose()?;
     check_modules(
         directory,
         modules,
@@ -121,7 +123,7 @@ pub async fn create(app: App, caller: Caller, operation: CreateGrant) -> Result<
         &directory,
         &Scope {
             permissions: Some(role.permissions.clone()),
-            hosts: None,
+            hosts: hosts.clone(),
             modules: modules.clone(),
             queues: queues.clone(),
             secrets: secrets.clone(),

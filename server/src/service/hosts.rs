@@ -23,7 +23,7 @@ pub async fn list(
     ListHosts { target, mismatched, cursor, limit }: ListHosts,
 ) -> Result<Page<Host>> {
     caller.require_somewhere(Permission::View)?;
-    let target: Target = target.as_deref().unwrap_or("*").parse()?;
+    let target = Target::typed(target.as_deref().unwrap_or("*"))?;
     let hosts = app.fleet.read();
     let found = hosts
         .after(&cursor.unwrap_or_default())

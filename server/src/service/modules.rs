@@ -92,7 +92,7 @@ fn activated(
         return Ok(ModuleRecord { name: before.name.clone(), active: version, trial: None });
     };
     // Names and labels only, or a host could choose its own version.
-    Target::for_access(hosts)?;
+    Target::for_access(hosts).and(Target::typed(hosts))?;
     let version = version.ok_or_else(|| Error::invalid("`hosts` needs a `version` to put on trial"))?;
     Ok(ModuleRecord { trial: Some((version, hosts.clone())), ..before.clone() })
 }

@@ -31,7 +31,7 @@ pub async fn host_index(
     GetHostIndex { target, runnable, brief }: GetHostIndex,
 ) -> Result<HostIndex> {
     caller.require_somewhere(Permission::View)?;
-    let (target, fleet) = (target.as_deref().unwrap_or("*").parse::<Target>()?, app.fleet.read());
+    let (target, fleet) = (Target::typed(target.as_deref().unwrap_or("*"))?, app.fleet.read());
     let (mut index, mut terms) = (HostIndex::default(), BTreeSet::new());
     for host in fleet.after("").filter(|host| caller.rights.sees(host.candidate())).filter(|host| {
         if runnable == Some(true) { host.gets_work_for(&target) } else { target.matches(host.candidate()) }

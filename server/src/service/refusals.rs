@@ -1,8 +1,9 @@
 //! What the audit log keeps of a request that failed.
 
+use drover_model::files::GetFile;
 use drover_model::names::shorten;
 use drover_model::target::Target;
-use drover_model::{Error, ErrorKind};
+use drover_model::{Error, ErrorKind, Operation};
 use serde_json::{Value, json};
 
 use super::Endpoint;
@@ -21,6 +22,8 @@ pub async fn note(app: &App, endpoint: &Endpoint, caller: &Caller, mut arguments
         ErrorKind::Unavailable => return,
         // A mistyped search is no refusal. `NotFound` is, since that is how a hidden thing answers.
         ErrorKind::Invalid if !endpoint.is_change() => return,
+        // Each upload begins by asking whether the file is there already.
+        ErrorKind::NotFound if route.name == GetFile::ROUTE.name => return,
         // Also a token that lapsed while it waited for work that it had started.
         ErrorKind::Unauthenticated if !endpoint.is_public => {
             return app.audit.count_refusal("request.authenticate", &caller.origin, None, &error.message);

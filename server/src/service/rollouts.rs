@@ -83,7 +83,7 @@ pub async fn set_desired(app: App, caller: Caller, operation: SetDesiredVersion)
         ..DesiredVersion::default()
     };
     desired::job(&desired).validate()?;
-    desired.target.parse::<Target>()?;
+    Target::typed(&desired.target)?;
     Rollout::new(desired.batch.as_deref(), None, 1)?;
     require_no_open_job(&app).await?;
     let set = updates::change(&app, |shelf| {

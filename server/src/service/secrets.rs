@@ -15,7 +15,7 @@ pub async fn set(app: App, caller: Caller, operation: SetSecret) -> Result<Secre
     caller.require(Permission::ManageSecrets)?;
     let (name, input) = (operation.name.to_lowercase(), &operation.input);
     names::identifier("a secret's name", &name)?;
-    Target::for_access(&input.hosts)?;
+    Target::for_access(&input.hosts).and(Target::typed(&input.hosts))?;
     if input.value.trim().is_empty() || input.value.len() > MAX_SECRET_BYTES || input.value.contains('\0') {
         return Err(Error::invalid(format!(
             "a secret is text of 1 to {MAX_SECRET_BYTES} bytes, with no NUL"
