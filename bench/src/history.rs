@@ -89,14 +89,19 @@ impl Installation {
         let mut figures = Vec::new();
         for read in READS.split_whitespace() {
             let path = self.fill_in(read);
-            assert_eq!(fleet.api.get(&path).status, 200, "{path}");
-            let by = |api: &Api| match api.get(&path).status {
+            let firsts = readers.each_ref().map(|api| seconds(|| api.get(&path).status));
+            assert_eq!(firsts[0].1, 200, "{path}");
+            let by = |(api, (_, status)): (&Api, (f64, u16))| match status {
                 200 => time(&|| _ = api.get(&path)),
                 _ => format!("{:>7}", "-"),
             };
-            figures.push((read.into(), readers.iter().map(by).collect()));
+            let slowest = firsts.iter().map(|(took, _)| 1000.0 * took).fold(0.0, f64::max);
+            figures.push((
+                read.into(),
+                format!("{}{slowest:7.1}", readers.iter().zip(firsts).map(by).collect::<String>()),
+            ));
         }
-        let mut add = |what: &str, work: &dyn Fn()| figures.push((what.into(), format!("{:21}", time(work))));
+        let mut add = |what: &str, work: &dyn Fn()| figures.push((what.into(), format!("{:28}", time(work))));
         for query in QUERIES {
             let text = format!("{{ {} }}", self.fill_in(query));
             add(query, &|| assert_eq!(fleet.api.graphql(&text)["errors"], Value::Null));
@@ -146,10 +151,8 @@ pub fn million_executions(bench: &Bench) {
     let small = Installation::new(bench, 100).measure();
     let (took, large) = seconds(|| Installation::new(bench, 10_000));
     row("making a million executions on 10,000 hosts", format!("{took:.0} s"));
-    row(
-        "medians in ms, as the admin, of a third, of two",
-        format!("{:>21} |{:>21}", "100 hosts", "10,000 hosts"),
-    );
+    row("median ms as the admin, of a third, of two; the slowest first call", "");
+    row("", format!("{:>28} |{:>28}", "100 hosts", "10,000 hosts"));
     for ((what, small), (_, large)) in small.iter().zip(large.measure()) {
         row(what, format!("{small} |{large}"));
     }

@@ -146,10 +146,5 @@ Ctrl-C stops it."#,
 }
 
 fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-        text.into()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
+    shlex::try_quote(&path.to_string_lossy()).expect("a path has no NUL").into()
 }

@@ -3,6 +3,8 @@
 use std::io::{IsTerminal, Write, stderr, stdout};
 
 use drover_model::Timestamp;
+pub use drover_model::duration::text as duration;
+use drover_model::names::is_hiding;
 use serde::Serialize;
 
 /// Exits quietly when the reader has gone, as after `| head`, but never with a status of success.
@@ -66,8 +68,6 @@ fn tame(data: &[u8]) -> Vec<u8> {
 
 /// On one line, with nothing hidden.
 pub fn plain(text: &str) -> String {
-    let is_hiding =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if is_hiding(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
@@ -115,12 +115,4 @@ pub fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> S
 
 pub fn time(at: Timestamp) -> String {
     Timestamp(at.0 / 1000 * 1000).to_string()
-}
-
-pub fn duration(seconds: u32) -> String {
-    const DAY_S: u32 = 24 * 3600;
-    if seconds >= DAY_S && seconds.is_multiple_of(DAY_S) {
-        return format!("{}d", seconds / DAY_S);
-    }
-    humantime::format_duration(std::time::Duration::from_secs(seconds.into())).to_string()
 }

@@ -1,6 +1,5 @@
 //! The scheduler's own certificate authority.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_link::tls::{Credentials, SCHEDULER_NAME};
 use drover_model::Timestamp;
 use drover_schema::HostCertificate;
@@ -144,8 +143,10 @@ impl Authority {
 }
 
 pub fn pem(label: &str, der: &[u8]) -> String {
-    let lines: Vec<String> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
+    pem::encode_config(
+        &pem::Pem::new(label, der),
+        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+    )
 }
 
 #[cfg(test)]

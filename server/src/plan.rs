@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_model::access::Permission;
 use drover_model::batch::Rollout;
-use drover_model::jobs::{Approval, BUILT_IN, JobSpec, JobState, UPDATE};
+use drover_model::jobs::{Approval, BUILT_IN, JobSpec, JobState, SHELL, UPDATE};
 use drover_model::queues::{QueueState, StepSpec, StepTarget};
 use drover_model::releases::DEFAULT_BATCH;
 use drover_model::rights::{Kind, Rights, Rule, Work};
@@ -89,6 +89,9 @@ impl Planner<'_> {
         hosts: &[&Host],
         clearance: &mut Clearance,
     ) -> Result<Vec<ExecutionStatus>> {
+        let script =
+            job.params.as_ref().and_then(|params| params.get("script")).filter(|_| job.module == SHELL);
+        script.map(|script| names::line_ends("the script", script)).transpose()?;
         let stock = &self.directory.stock;
         let users = self.users(hosts, clearance.granted_as.as_deref(), &Reach::new(job, None, []))?;
         let (mut by_version, mut statuses) = (BTreeMap::<Option<String>, Vec<&String>>::new(), Vec::new());

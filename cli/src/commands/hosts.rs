@@ -15,16 +15,6 @@ use crate::{Outcome, print};
 
 const NOTABLE_SKEW_MS: i64 = 2000;
 
-fn state(host: &Host) -> String {
-    String::from(if host.revoked {
-        "revoked"
-    } else if host.online {
-        "online"
-    } else {
-        "offline"
-    })
-}
-
 fn warnings(host: &Host) -> String {
     let conflict = host
         .conflict
@@ -53,7 +43,7 @@ pub fn list(client: &Client, target: Option<String>, mismatched: Option<bool>) -
         };
         [
             host.name.clone(),
-            state(host),
+            host.state().into(),
             fact("addresses"),
             fact("os"),
             print::joined(&host.version),
@@ -122,7 +112,7 @@ fn describe(host: &Host) -> String {
     let own = [
         ("name", host.name.clone()),
         ("id", host.id.clone()),
-        ("state", state(host)),
+        ("state", host.state().into()),
         ("scheduler", print::joined(&host.scheduler_id)),
         ("warning", warnings(host)),
         ("labels", print::pairs(&host.labels)),

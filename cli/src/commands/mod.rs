@@ -21,6 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 
+use drover_model::duration::parse as seconds;
 use drover_model::{Error, Result};
 
 /// A file's bytes; `-` is standard input.
@@ -58,17 +59,6 @@ fn script_param(path: &Path, shell: Option<&str>) -> Result<(String, String)> {
 /// There is always a key, so a request that breaks off can be repeated without running twice.
 fn key_or_fresh(idempotency_key: Option<String>) -> Option<String> {
     idempotency_key.or_else(|| Some(uuid::Uuid::now_v7().to_string()))
-}
-
-/// `90s`, `10m`, `1h30m`, or a bare number of seconds.
-fn seconds(text: &str) -> Result<u32, String> {
-    let whole = |duration: std::time::Duration| {
-        Some(duration).filter(|duration| duration.subsec_nanos() == 0)?.as_secs().try_into().ok()
-    };
-    text.parse()
-        .ok()
-        .or_else(|| whole(humantime::parse_duration(text).ok()?))
-        .ok_or_else(|| "expected whole seconds, such as 30s, 10m or 2h".into())
 }
 
 fn pair(text: &str) -> Result<(String, String), String> {

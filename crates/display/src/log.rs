@@ -72,8 +72,7 @@ fn pieces(line: &[u8], style: &mut Style) -> Vec<(Style, String)> {
             },
             _ => {
                 // Shown, so that nothing in a log can hide or reorder text.
-                let is_hidden = char.is_control() && char != '\t'
-                    || matches!(char, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+                let is_hidden = drover_model::names::is_hiding(char) && char != '\t';
                 let char = if is_hidden { char::REPLACEMENT_CHARACTER } else { char };
                 match pieces.last_mut().filter(|(last, _)| last == style) {
                     Some((_, text)) => text.push(char),

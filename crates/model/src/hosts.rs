@@ -57,6 +57,14 @@ impl Host {
     pub fn is_mismatched(&self) -> bool {
         self.registered == Some(!self.online)
     }
+
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self { revoked: true, .. } => "revoked",
+            Self { online: true, .. } => "online",
+            _ => "offline",
+        }
+    }
 }
 
 inputs! {

@@ -361,9 +361,6 @@ fn validate_params(params: &BTreeMap<String, String>) -> Result<()> {
                 "`{name}` holds a NUL character; was it saved as UTF-16 instead of UTF-8?"
             )));
         }
-        if name == "script" {
-            names::line_ends("`script`", value)?;
-        }
         if name != "script" && value.len() > MAX_VALUE_BYTES {
             return Err(Error::too_large(format!(
                 "`{name}` is longer than {MAX_VALUE_BYTES} bytes; only `script` may be"

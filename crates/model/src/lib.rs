@@ -10,6 +10,7 @@ pub mod audit;
 pub mod batch;
 pub mod crons;
 pub mod crontab;
+pub mod duration;
 mod error;
 pub mod files;
 pub mod graph;

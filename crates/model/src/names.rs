@@ -51,6 +51,11 @@ pub fn line_ends(what: &str, script: &str) -> Result<()> {
     Ok(())
 }
 
+/// Whether it could hide or reorder the text around it.
+pub fn is_hiding(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Users, roles and rules. ASCII only, so that no name can pass for another in the audit log.
 pub fn identifier(what: &str, name: &str) -> Result<()> {
     check(what, name, is_ascii, "._-@+")

@@ -1,6 +1,6 @@
 //! Reading and checking a queue as people write it, and turning its steps into jobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -134,6 +134,13 @@ fn line_of(text: &str, step: usize) -> Option<u64> {
 }
 
 impl QueueSpec {
+    pub fn targets(&self) -> BTreeSet<&String> {
+        let of_steps = self.steps().iter().filter_map(|step| {
+            if let Some(StepTarget::Hosts(target)) = &step.target { Some(target) } else { None }
+        });
+        of_steps.chain(self.for_each.iter().map(|each| &each.target)).collect()
+    }
+
     pub fn steps(&self) -> &[StepSpec] {
         self.steps.as_deref().unwrap_or_default()
     }

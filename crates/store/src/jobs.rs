@@ -180,21 +180,17 @@ impl Reader {
     ) -> Result<Vec<(JobState, u32)>> {
         // Naming each state lets the index on state and id answer alone.
         let states: Vec<String> = JobState::ALL.iter().map(|state| format!("'{state}'")).collect();
-        let select = format!(
-            "SELECT state, COUNT(*) FROM jobs WHERE state IN ({}) AND id >= ? AND id < ?",
-            states.join(",")
-        );
-        let count = async |reader: &mut Self, query: Query| {
-            reader
-                .all(query.then(query!("GROUP BY state")), |row| {
-                    Ok((row.word(0)?, row.get::<i64>(1)? as u32))
-                })
-                .await
+        let select = query!("SELECT state, COUNT(*) FROM jobs WHERE TRUE");
+        let query = match host_ids {
+            Some(host_ids) => self.and_run_by(select, host_ids, ids),
+            None => select.then(query!(
+                format!("AND state IN ({}) AND id >= ? AND id < ?", states.join(",")),
+                ids.start,
+                ids.end
+            )),
         };
-        let all = count(self, query!(select, ids.start, ids.end)).await?;
-        let Some(host_ids) = host_ids.filter(|_| !all.is_empty()) else { return Ok(all) };
-        let on_hosts = self.and_run_by(query!("SELECT state, COUNT(*) FROM jobs WHERE TRUE"), host_ids, ids);
-        count(self, on_hosts).await
+        self.all(query.then(query!("GROUP BY state")), |row| Ok((row.word(0)?, row.get::<i64>(1)? as u32)))
+            .await
     }
 
     /// Newest first.

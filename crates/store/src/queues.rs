@@ -12,7 +12,7 @@ use crate::clearance::Clearance;
 use crate::crons::Firing;
 use crate::executions::ExecutionRow;
 use crate::jobs::{Once, Owner, Params};
-use crate::sql::{Row, Value, json, query, values};
+use crate::sql::{Query, Row, Value, json, query, values};
 use crate::{Reader, Result, Transaction};
 
 /// What never changes about a queue.
@@ -127,16 +127,21 @@ impl Reader {
         .await
     }
 
-    /// Newest first.
+    /// Newest first. `mentions` are ids of hosts or users: a queue that has none of them is left out unread.
     pub async fn queues(
         &mut self,
         state: Option<QueueState>,
+        mentions: Option<&[String]>,
         before_id: Option<&str>,
         limit: usize,
     ) -> Result<Vec<QueueRow>> {
-        let query = query!("SELECT record, status, '{}' FROM queues WHERE TRUE")
+        let mut query = query!("SELECT record, status, '{}' FROM queues WHERE TRUE")
             .and("state = ?", state.map(QueueState::as_str))
             .and("id < ?", before_id);
+        if let Some(ids) = mentions {
+            let any = ids.iter().map(|id| query!("OR status LIKE ?", format!("%{id}%")));
+            query = any.fold(query.then(query!("AND (FALSE")), Query::then).then(query!(")"));
+        }
         self.all(query.then(query!("ORDER BY id DESC LIMIT ?", limit as i64)), read).await
     }
 

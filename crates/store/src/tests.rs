@@ -202,7 +202,8 @@ on_both! {
         assert_eq!(tx.open_queues().await.unwrap(), [queue.clone()]);
         (queue.status.state, queue.status.ended_at) = (QueueState::Failed, Some(Timestamp(5)));
         tx.update_queues(&[queue]).await.unwrap();
-        assert_eq!(tx.queues(Some(QueueState::Failed), Some("b"), 9).await.unwrap().len(), 1);
+        assert_eq!(tx.queues(Some(QueueState::Failed), None, Some("b"), 9).await.unwrap().len(), 1);
+        assert_eq!(tx.queues(None, Some(&["nobody".into()]), None, 9).await.unwrap(), []);
         assert_eq!((tx.prune_queues(Timestamp(9), "z").await.unwrap(), tx.draft("c").await.unwrap()), (1, None));
     }
 

@@ -142,10 +142,8 @@ mod tests {
     #[tokio::test]
     async fn bytes_that_do_not_match_their_checksum_are_never_in_place() {
         let data = tempfile::tempdir().unwrap();
-        let (builds, wanted) = (
-            Builds::new(data.path(), Component::Agent),
-            hex::encode(digest::digest(&digest::SHA256, b"right")),
-        );
+        let (builds, wanted) =
+            (Builds::new(data.path(), Component::Agent), checksum::of(&b"right"[..]).unwrap());
         let chunks = |bytes: &[u8]| futures_util::stream::iter([Ok(bytes.to_vec())]);
         assert!(
             builds.stage(&wanted, chunks(b"wrong")).await.unwrap_err().to_string().contains("does not match")

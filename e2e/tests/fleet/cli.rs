@@ -65,6 +65,7 @@ fn a_script_runs_however_it_was_saved_or_is_refused_with_the_cause() {
     for (bytes, cause) in [
         (&b"echo \xc4\xe3"[..], "not UTF-8"),
         (b"e\0c\0h\0o\0", "UTF-16"),
+        (b"# a note\rexit 1\r", "CR alone"),
         (b"#!/no/such/shell\ntrue", "/no/such/shell"),
     ] {
         let refused = run(bytes);

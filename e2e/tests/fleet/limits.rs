@@ -74,6 +74,16 @@ fn input_far_past_a_limit_is_refused_within_a_memory_cap() {
     let nested = format!("{{ {} }}", "me { ".repeat(500_000));
     assert!(api.post("//graphql", json!({"query": nested})).text().contains("nest"));
 
+    let frame = format!(
+        "import socket, ssl\ntls = ssl.create_default_context(cafile='scheduler/ca.pem')\n\
+         link = tls.wrap_socket(socket.create_connection(('127.0.0.1', {})), server_hostname='localhost')\n\
+         link.sendall(b'\\x7f\\xff\\xff\\xff')\nprint(len(link.recv(1)))",
+        fleet.scheduler.address.replace("127.0.0.1:", "")
+    );
+    let closed =
+        Fleet::finish(Command::new(tool("PYTHON")).args(["-c", &frame]).current_dir(fleet.path("")), "");
+    assert_eq!(closed.ok(), "0", "a frame of two gibibytes closes its link");
+
     write_module(&fleet, "huge", "shell", "", &[("worker.sh", "true")]);
     std::fs::File::create(fleet.path("huge/zeros")).unwrap().set_len(512 << 20).unwrap();
     Fleet::finish(Command::new("tar").args(["czf", "../package", "."]).current_dir(fleet.path("huge")), "")

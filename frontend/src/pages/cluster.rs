@@ -134,7 +134,7 @@ pub fn page() -> View {
         let row = |host: &Host| {
             parts![
                 host_link(&host.name),
-                status(super::hosts::state(host)),
+                status(host.state()),
                 if host.online { "not registered" } else { "still registered" }
             ]
         };

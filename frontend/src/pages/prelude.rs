@@ -12,7 +12,7 @@ pub(crate) use crate::api::{self, call, call_then};
 pub(crate) use crate::live::{self, Remote, load, load_if};
 pub(crate) use crate::session::{self, lacks, lacks_all};
 pub use crate::ui::controls::{Tab, asking, copy};
-pub use crate::ui::form::{Attempt, form, grid, joined, pair_texts, refuse_taken};
+pub use crate::ui::form::{Attempt, form, grid, joined, new_name, pair_texts};
 pub use crate::ui::screens::{empty, no_matches};
 pub use crate::ui::*;
 

@@ -22,14 +22,8 @@ fn set(label: &str, before: Option<Secret>, secrets: Remote<Page<Secret>>) -> Bu
         Dialog::new(&title, "Commands get it as a variable.")
             .fields(fields.into_iter().flatten().collect())
             .submit("Save the secret", move |values| {
-                let name = before.as_ref().map_or(values.text("name"), |secret| secret.name.clone());
-                drover_model::names::identifier("a secret's name", &name)?;
-                if before.is_none() {
-                    refuse_taken(
-                        &name,
-                        secrets.get().map(|page| page.items.iter().map(|known| known.name.clone()).collect()),
-                    )?;
-                }
+                let new = || new_name(values, "a secret's name", secrets.get(), |secret| &secret.name);
+                let name = before.as_ref().map_or_else(new, |secret| Ok(secret.name.clone()))?;
                 Ok(call(SetSecret {
                     name,
                     input: SecretSpec { value: values.exact("value"), hosts: values.text("hosts") },

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
+use std::sync::Arc;
 
-use drover_model::{Error, Result};
+use drover_model::{Error, Page, Result};
 use leptos::prelude::*;
 
 use super::{Part, View, block, dynamic, span, target};
@@ -72,14 +73,9 @@ impl Values {
     }
 
     pub fn seconds(self, name: &str) -> Result<Option<u32>> {
-        let parse = |text: String| {
-            let whole = humantime::parse_duration(&text).ok().filter(|time| time.subsec_nanos() == 0);
-            let seconds = text.parse().ok().or(whole.and_then(|time| time.as_secs().try_into().ok()));
-            seconds.ok_or_else(|| {
-                Error::invalid(format!("`{text}` is not a length of time, such as 30s, 10m or 2h"))
-            })
-        };
-        self.optional(name).map(parse).transpose()
+        self.optional(name)
+            .map(|text| drover_model::duration::parse(&text).map_err(Error::invalid))
+            .transpose()
     }
 
     /// KEY=VALUE on each line.
@@ -97,13 +93,20 @@ impl Values {
     }
 }
 
-/// The API replaces what has the same name, which someone who adds one does not expect.
-pub fn refuse_taken(name: &str, taken: Option<Vec<String>>) -> Result<()> {
-    match taken.map(|taken| taken.iter().any(|known| known.eq_ignore_ascii_case(name))) {
-        Some(false) => Ok(()),
-        Some(true) => Err(Error::conflict(format!("`{name}` exists already; change that one instead"))),
-        None => Err(Error::conflict("the names in use are still being read")),
+/// The name for something new. The API would replace what has it already, which someone who adds one does not expect.
+pub fn new_name<T>(
+    values: Values,
+    what: &str,
+    known: Option<Arc<Page<T>>>,
+    name_of: fn(&T) -> &String,
+) -> Result<String> {
+    let name = values.text("name");
+    drover_model::names::identifier(what, &name)?;
+    let known = known.ok_or_else(|| Error::conflict("the names in use are still being read"))?;
+    if known.items.iter().any(|one| name_of(one).eq_ignore_ascii_case(&name)) {
+        return Err(Error::conflict(format!("`{name}` exists already; change that one instead")));
     }
+    Ok(name)
 }
 
 pub fn pair_texts<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<String> {

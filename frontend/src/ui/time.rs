@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use drover_model::Timestamp;
+pub use drover_model::duration::text as duration;
 use js_sys::{Date, Object, Reflect};
 use leptos::prelude::*;
 use wasm_bindgen::prelude::*;
@@ -87,13 +88,4 @@ pub fn took(ms: u64) -> String {
 /// So far, if it has not ended.
 pub fn between(start: Timestamp, end: Option<Timestamp>) -> String {
     took((end.unwrap_or_else(now).0 - start.0).max(0) as u64)
-}
-
-/// As it is typed into a form.
-pub fn duration(seconds: u32) -> String {
-    const DAY_S: u32 = 24 * 3600;
-    if seconds > 0 && seconds.is_multiple_of(DAY_S) {
-        return format!("{}d", seconds / DAY_S);
-    }
-    humantime::format_duration(Duration::from_secs(seconds.into())).to_string()
 }

@@ -1,12 +1,11 @@
 //! Saved queues. Others run them with rights that the saver may lack, so saving takes a permission of its own.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drover_model::access::Permission;
 use drover_model::queues::{
     CheckQueue, GetQueueDefinition, ListQueueDefinitions, QueueCheck, QueueDefinition, QueueSpec,
-    RemoveQueueDefinition, SaveQueue, StepTarget,
+    RemoveQueueDefinition, SaveQueue,
 };
 use drover_model::system::EventKind;
 use drover_model::{Error, Page, Result, names, queue_file};
@@ -22,11 +21,7 @@ use crate::now;
 fn is_visible(app: &App, caller: &Caller, definition: &QueueDefinition) -> bool {
     let rights = &caller.rights;
     let sees_its_hosts = |spec: &QueueSpec| {
-        let of_steps = spec.steps().iter().filter_map(|step| {
-            if let Some(StepTarget::Hosts(text)) = &step.target { Some(text) } else { None }
-        });
-        let targets: BTreeSet<&String> =
-            of_steps.chain(spec.for_each.iter().map(|each| &each.target)).collect();
+        let targets = spec.targets();
         let fleet = app.fleet.read();
         let kind = drover_model::rights::Kind { module: drover_model::jobs::SHELL, queue: None };
         let reads = |text: &&String| {

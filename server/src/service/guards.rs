@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use drover_model::jobs::Counts;
+use drover_model::jobs::{Counts, JobState};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
@@ -18,8 +18,10 @@ pub struct Guards {
     pub attempts: Attempts,
     pub provider: ProviderCache,
     keys_in_use: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
-    recorded_reads: Mutex<HashMap<String, Instant>>,
-    counts: Mutex<HashMap<String, Counts>>,
+    recorded_reads: Memo<Instant>,
+    /// For callers who see only some hosts, whose share of the history is slow to count.
+    pub counts: Memo<Counts>,
+    pub hours: Memo<Vec<(JobState, u32)>>,
 }
 
 impl Guards {
@@ -37,26 +39,33 @@ impl Guards {
 
     /// Whether `note_read` was called for this lately. A live view reads the same output again and again.
     pub fn was_read_lately(&self, key: &str) -> bool {
-        self.recorded_reads.lock().get(key).is_some_and(|at| at.elapsed() < Duration::from_secs(600))
+        self.recorded_reads.get(key).is_some_and(|at| at.elapsed() < Duration::from_secs(600))
     }
 
     pub fn note_read(&self, key: String) {
-        remember(&self.recorded_reads, key, Instant::now());
-    }
-
-    pub fn known_counts(&self, key: &str) -> Option<Counts> {
-        self.counts.lock().get(key).cloned()
-    }
-
-    pub fn note_counts(&self, key: String, counts: Counts) {
-        remember(&self.counts, key, counts);
+        self.recorded_reads.put(key, Instant::now());
     }
 }
 
-fn remember<T>(known: &Mutex<HashMap<String, T>>, key: String, value: T) {
-    let mut known = known.lock();
-    if known.len() >= MAX_REMEMBERED {
-        known.clear();
+/// Forgets all when it is full.
+pub struct Memo<T>(Mutex<HashMap<String, T>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
     }
-    known.insert(key, value);
+}
+
+impl<T: Clone> Memo<T> {
+    pub fn get(&self, key: &str) -> Option<T> {
+        self.0.lock().get(key).cloned()
+    }
+
+    pub fn put(&self, key: String, value: T) {
+        let mut known = self.0.lock();
+        if known.len() >= MAX_REMEMBERED {
+            known.clear();
+        }
+        known.insert(key, value);
+    }
 }

@@ -147,7 +147,7 @@ async fn count(
     };
     let known = |row: &JobRow| match visible {
         None => row.status.state.is_final().then(|| row.status.counts.clone()),
-        Some(_) => app.guards.known_counts(&key(row)?),
+        Some(_) => app.guards.counts.get(&key(row)?),
     };
     let (mut counts, mut unknown) = (HashMap::new(), Vec::new());
     for row in rows {
@@ -159,7 +159,7 @@ async fn count(
     let widths: Vec<_> = unknown.iter().map(|row| (&*row.record.id, row.status.counts.total())).collect();
     counts.extend(reader.counts(&widths, visible).await?);
     for (row, key) in unknown.into_iter().filter_map(|row| Some((row, key(row)?))) {
-        app.guards.note_counts(key, counts.get(&row.record.id).cloned().unwrap_or_default());
+        app.guards.counts.put(key, counts.get(&row.record.id).cloned().unwrap_or_default());
     }
     counts.retain(|_, counts| visible.is_none() || counts.total() > 0);
     Ok(counts)

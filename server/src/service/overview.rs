@@ -16,6 +16,7 @@ use drover_store::executions::{ExecutionFilter, ExecutionRow};
 use super::job_views;
 use crate::app::App;
 use crate::caller::Caller;
+use crate::keys::sha256;
 use crate::{ids_below, now};
 
 const MAX_TERMS: usize = 1000;
@@ -69,13 +70,24 @@ pub async fn host_index(
 pub async fn activity(app: App, caller: Caller, _: GetActivity) -> Result<Activity> {
     caller.require_somewhere(Permission::View)?;
     let visible = app.fleet.read().visible_ids(&caller.rights, None);
+    let visible = visible.map(|ids| (sha256(ids.concat()), ids));
     let (mut reader, mut hours, this_hour) = (app.store.read().await?, Vec::new(), now().0 / HOUR_MS);
     for start in (this_hour - 23..=this_hour).map(|hour| Timestamp(hour * HOUR_MS)) {
         let (mut hour, ids) = (
             ActivityHour { start, ..ActivityHour::default() },
             [start, Timestamp(start.0 + HOUR_MS)].map(ids_below),
         );
-        for (state, count) in reader.count_jobs(&ids[0]..&ids[1], visible.as_deref()).await? {
+        let mut counts = reader.count_jobs(&ids[0]..&ids[1], None).await?;
+        if let Some((digest, visible)) = visible.as_ref().filter(|_| !counts.is_empty()) {
+            // No job of the hour starts or ends without a change in the counts of them all.
+            let key = format!("{start} {counts:?} {digest}");
+            counts = match app.guards.hours.get(&key) {
+                Some(known) => known,
+                None => reader.count_jobs(&ids[0]..&ids[1], Some(visible)).await?,
+            };
+            app.guards.hours.put(key, counts.clone());
+        }
+        for (state, count) in counts {
             *match state {
                 JobState::Succeeded => &mut hour.succeeded,
                 JobState::Failed => &mut hour.failed,

@@ -13,6 +13,7 @@ use crate::plan::host_names;
 
 /// For one page of a search by name, which has no index.
 const MAX_SEARCHED: usize = 5000;
+const FEW_HOSTS: usize = 8;
 
 /// Its owner has seen all of it, and must be able to stop it whatever rights they have left.
 pub fn is_visible(app: &App, caller: &Caller, queue: &QueueRow) -> bool {
@@ -103,8 +104,15 @@ pub async fn list(
     let (mut at_once, mut searched, only_waiting) = (size + 1, 0, waiting == Some(true));
     let state = state.or(only_waiting.then_some(QueueState::Running));
     let is_named = |queue: &&QueueRow| name.is_none() || queue.record.name == name;
+    // Whoever sees few hosts can see few queues, and the search for those is long.
+    let mut mentions =
+        app.fleet.read().visible_ids(&caller.rights, None).filter(|ids| ids.len() <= FEW_HOSTS);
+    if let Some(ids) = &mut mentions {
+        ids.push(caller.as_owner()?.user_id);
+    }
     while found.len() <= size {
-        let rows = app.store.read().await?.queues(state, cursor.as_deref(), at_once).await?;
+        let rows =
+            app.store.read().await?.queues(state, mentions.as_deref(), cursor.as_deref(), at_once).await?;
         for queue in rows.iter().filter(is_named).filter(|queue| is_visible(&app, &caller, queue)) {
             if !only_waiting || waits_for_a_person(&app, queue).await? {
                 found.push(summary(&caller, queue));

@@ -22,14 +22,8 @@ fn set_role(label: &str, role: Role, roles: Remote<Page<Role>>) -> Button {
         Dialog::new(&title, "Every grant of the role gives these permissions at once.").fields(fields).submit(
             "Save the role",
             move |values| {
-                let name = if is_new { values.text("name") } else { name.clone() };
-                drover_model::names::identifier("a role's name", &name)?;
-                if is_new {
-                    refuse_taken(
-                        &name,
-                        roles.get().map(|page| page.items.iter().map(|known| known.name.clone()).collect()),
-                    )?;
-                }
+                let new = || new_name(values, "a role's name", roles.get(), |role| &role.name);
+                let name = if is_new { new()? } else { name.clone() };
                 Ok(call(SetRole { name, input: RoleSpec { permissions: ticked_permissions(values) } }))
             },
         )

@@ -29,14 +29,8 @@ fn set(label: &str, rule: ApprovalRule, rules: Remote<Page<ApprovalRule>>) -> Bu
         Dialog::new(&title, "Work that meets all of these waits for a second person.").fields(fields).submit(
             "Save the rule",
             move |values| {
-                let name = if is_new { values.text("name") } else { name.clone() };
-                drover_model::names::identifier("a rule's name", &name)?;
-                if is_new {
-                    refuse_taken(
-                        &name,
-                        rules.get().map(|page| page.items.iter().map(|known| known.name.clone()).collect()),
-                    )?;
-                }
+                let new = || new_name(values, "a rule's name", rules.get(), |rule| &rule.name);
+                let name = if is_new { new()? } else { name.clone() };
                 let input = ApprovalRuleSpec {
                     hosts: values.optional("hosts"),
                     modules: values.names("modules"),

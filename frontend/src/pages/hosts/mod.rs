@@ -29,14 +29,6 @@ pub fn page() -> View {
     ]
 }
 
-pub fn state(host: &Host) -> &'static str {
-    match host {
-        Host { revoked: true, .. } => "revoked",
-        Host { online: true, .. } => "online",
-        _ => "offline",
-    }
-}
-
 fn labels(host: &Host) -> View {
     span(
         "tags",
@@ -53,7 +45,7 @@ fn line(name: &str, host: Option<&Host>) -> View {
         let warning =
             host.conflict.as_ref().map(|_| "conflict").or(host.is_mismatched().then_some("mismatched"));
         parts![
-            span("row", parts![status(state(host)), warning.map(status)]),
+            span("row", parts![status(host.state()), warning.map(status)]),
             labels(host),
             quiet(format!("{} {}", fact("distribution"), fact("distribution_version"))),
             span("code quiet", fact("addresses").split(' ').next()),

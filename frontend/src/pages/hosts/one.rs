@@ -4,7 +4,7 @@ use drover_model::crons::{ListCrons, ListCrontabs};
 use drover_model::hosts::{AcceptHost, GetHost, Host, HostChange, RemoveHost, RevokeHost, UpdateHost};
 use drover_model::jobs::ListJobs;
 
-use super::{labels, settings, state};
+use super::{labels, settings};
 use crate::pages::prelude::*;
 use crate::pages::{crons, jobs};
 
@@ -69,7 +69,7 @@ fn top(name: StoredValue<String>, host: &Host) -> View {
         heading(
             Some(("Hosts", "/hosts")),
             &host.name,
-            status::announced("State of the host", state(host)),
+            status::announced("State of the host", host.state()),
             actions
         ),
         conflict,

@@ -3,10 +3,9 @@
 use drover_display::yaml;
 use drover_model::queues::{
     CheckQueue, CreateQueue, GetQueue, GetQueueDefinition, QueueDefinition, QueueSpec, QueueText,
-    RemoveQueueDefinition, SaveQueue, StepTarget,
+    RemoveQueueDefinition, SaveQueue,
 };
 use leptos::prelude::*;
-use std::collections::BTreeSet;
 
 use super::may_not_write;
 use crate::pages::jobs::fields::param_field;
@@ -181,11 +180,7 @@ fn removal(name: String) -> Dialog {
 }
 
 fn running(spec: QueueSpec, saved: Option<QueueDefinition>, is_changed: bool) -> Dialog {
-    let of_steps = spec.steps().iter().filter_map(|step| {
-        if let Some(StepTarget::Hosts(target)) = &step.target { Some(target) } else { None }
-    });
-    let targets: BTreeSet<String> =
-        of_steps.chain(spec.for_each.iter().map(|each| &each.target)).cloned().collect();
+    let targets: Vec<String> = spec.targets().into_iter().cloned().collect();
     let all = targets.iter().map(|target| format!("({target})")).collect::<Vec<_>>().join(",");
     let batches: Vec<String> = spec
         .for_each
