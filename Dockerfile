@@ -1,5 +1,5 @@
 # The scheduler, with the agents that it serves to new hosts. docs/installing.md says how to run it.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo xtask dist && mkdir /drover && tar -xzf target/dist/drover-[0-9]*.tar.gz --strip-components=1 -C /drover

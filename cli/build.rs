@@ -19,38 +19,32 @@ fn main() -> Result<()> {
     for watched in ["frontend", "crates/display", "crates/model", "modules", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(watched).display());
     }
-    let assets = match wasm_cargo(root)? {
-        _ if env::var_os("CLIPPY_ARGS").is_some() => Vec::new(),
-        Some(cargo) => package(root, &out, &compile(cargo, root, &out)?)?,
-        None => {
-            println!("cargo::warning=building without the dashboard; `rustup target add {WASM}` gets it");
-            Vec::new()
-        }
+    let assets = if env::var_os("CLIPPY_ARGS").is_some() {
+        Vec::new()
+    } else if has_wasm_target()? {
+        package(root, &out, &compile(root, &out)?)?
+    } else {
+        println!("cargo::warning=building without the dashboard; `rustup target add {WASM}` gets it");
+        Vec::new()
     };
     Ok(fs::write(out.join("dashboard.rs"), format!("&[{}]", assets.join(",")))?)
 }
 
-/// This toolchain's cargo if it has the target, or else the one that `cargo xtask` fetched.
-fn wasm_cargo(root: &Path) -> Result<Option<Command>> {
-    let libraries = Command::new(env::var("RUSTC")?)
-        .args(["--print", "target-libdir", "--target", WASM])
-        .output()?
-        .stdout;
-    let (libraries, fetched) =
-        (PathBuf::from(str::from_utf8(&libraries)?.trim()), root.join(".tools/rust-wasm/bin"));
-    if libraries.exists() {
-        return Ok(Some(Command::new(env::var("CARGO")?)));
+fn has_wasm_target() -> Result<bool> {
+    let printed =
+        Command::new(env::var("RUSTC")?).args(["--print", "target-libdir", "--target", WASM]).output()?;
+    let libraries = Path::new(str::from_utf8(&printed.stdout)?.trim());
+    if !libraries.exists() {
+        // While this is missing, cargo runs the script at every build, and so notices when it comes.
+        println!("cargo::rerun-if-changed={}", libraries.display());
     }
-    // While this is missing, cargo runs the script at every build, and so notices a new toolchain.
-    println!("cargo::rerun-if-changed={}", fetched.join("cargo").display());
-    let mut cargo = Command::new(fetched.join("cargo"));
-    cargo.env("RUSTC", fetched.join("rustc")).env_remove("LD_LIBRARY_PATH").env_remove("CARGO");
-    Ok(fetched.join("cargo").exists().then_some(cargo))
+    Ok(libraries.exists())
 }
 
-fn compile(mut cargo: Command, root: &Path, out: &Path) -> Result<PathBuf> {
+fn compile(root: &Path, out: &Path) -> Result<PathBuf> {
+    let mut cargo = Command::new(env::var("CARGO")?);
     // The outer build holds the lock on its own target folder. Debug and release builds share this one.
-    let target = out.ancestors().nth(4).context("an unexpected OUT_DIR")?.join("dashboard");
+    let target = out.ancestors().nth(5).context("an unexpected OUT_DIR")?.join("dashboard");
     cargo
         .current_dir(root)
         .env_remove("CARGO_ENCODED_RUSTFLAGS")

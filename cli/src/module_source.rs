@@ -204,7 +204,7 @@ pub fn try_out(source: &Path, params: BTreeMap<String, String>, is_tasker: bool)
         called.map_err(|error| Error::internal(error.to_string()))?,
         stdout.into_inner().expect("never poisoned"),
     );
-    let memo = String::from_utf8_lossy(&stdout).into_owned();
+    let memo = String::from_utf8_lossy_owned(stdout);
     print::line(memo.trim_end_matches('\n'));
     let exit_code = if let End::Exited(code) = called.end { Some(code) } else { None };
     let mut failure = (exit_code != Some(0)).then(|| {

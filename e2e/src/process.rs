@@ -15,9 +15,10 @@ const PATIENCE: Duration = Duration::from_secs(90);
 /// One of the workspace's binaries, from the same build as the running test or benchmark.
 pub fn binary(name: &str) -> PathBuf {
     let this = std::env::current_exe().expect("this program has a path");
+    // A test is in `build/PACKAGE/HASH/out`, below the folder that has the programs.
     this.ancestors()
         .skip(1)
-        .take(2)
+        .take(5)
         .map(|folder| folder.join(name))
         .find(|path| path.is_file())
         .expect("run `cargo build` first")

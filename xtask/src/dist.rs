@@ -94,7 +94,7 @@ fn deb(package: &str, version: &str, fields: &str, files: &[(&Path, &str)]) -> O
 }
 
 pub fn make() -> Outcome {
-    setup::wasm_target()?;
+    setup::rust_target(setup::WASM)?;
     let (agent, windows) = (build_agent(&linux(), None)?, build_agent(WINDOWS, None)?);
     if agent.metadata()?.len() > MAX_AGENT_BYTES {
         return Err(format!("the Linux agent is over {MAX_AGENT_BYTES} bytes").into());

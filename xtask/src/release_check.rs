@@ -24,7 +24,7 @@ pub fn run_parts(parts: &[String]) -> Outcome {
         )
         .into());
     }
-    setup::wasm_target()?;
+    setup::rust_target(setup::WASM)?;
     PARTS
         .iter()
         .filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name))

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use crate::Outcome;
 use crate::shell::{command, find, output, root, run, tools};
@@ -55,28 +54,6 @@ pub fn conda(prefix: &Path, what: &str, arguments: &[&str]) -> Outcome {
     }
     eprintln!("Installing conda-forge's {what} into {}", prefix.display());
     run(command("micromamba", &["create", "-y", "-q", "-c", "conda-forge", "-p"]).arg(prefix).args(arguments))
-}
-
-/// Returns the folder of a toolchain that can build for wasm, unless the usual one can.
-/// `cli/build.rs` looks in the same places.
-pub fn wasm_target() -> Outcome<Option<PathBuf>> {
-    let prefix = tools().join("rust-wasm");
-    if has_target(WASM) || !prefix.join("bin/cargo").exists() && rust_target(WASM).is_ok() {
-        return Ok(None);
-    }
-    conda(&prefix, "Rust, which has the wasm target,", &["rust=1.96.0", &format!("rust-std-{WASM}=1.96.0")])?;
-    Ok(Some(prefix.join("bin")))
-}
-
-/// Cargo, from the toolchain that `wasm_target` chose.
-pub fn wasm_cargo() -> Outcome<Command> {
-    let Some(bin) = wasm_target()? else { return Ok(command("cargo", &[])) };
-    let mut cargo = command(bin.join("cargo"), &[]);
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    cargo.env("PATH", std::env::join_paths(std::iter::once(bin).chain(std::env::split_paths(&path)))?);
-    // Or cargo would prefer rustup's `cargo-clippy` in its home folder to the one beside it.
-    cargo.env_remove("CARGO").env_remove("RUSTUP_TOOLCHAIN");
-    Ok(cargo)
 }
 
 /// Returns the folder that holds `initdb` and `postgres`.

@@ -10,7 +10,7 @@ use crate::{Outcome, dist, setup};
 pub const NEXT_VERSION: &str = "99.0.0-next";
 
 pub fn demo(arguments: &[String]) -> Outcome {
-    setup::wasm_target()?;
+    setup::rust_target(setup::WASM)?;
     run(&mut command("cargo", &["build", "--locked"]))?;
     if arguments.contains(&"--cluster".into()) {
         if arguments.len() > 1 {
@@ -78,7 +78,8 @@ fn lint(python: &Path) -> Outcome {
     )?;
     run(command("sh", &["modules/lint.sh"]).envs(setup::module_tools(Some(python))?))?;
     let dashboard = ["clippy", "--locked", "--package", "drover-frontend", "--target", setup::WASM];
-    run(setup::wasm_cargo()?.args(dashboard).arg("--target-dir").arg(target().join("dashboard")).args(DENY))?;
+    setup::rust_target(setup::WASM)?;
+    run(command("cargo", &dashboard).arg("--target-dir").arg(target().join("dashboard")).args(DENY))?;
     match dist::agent_cargo("clippy", dist::WINDOWS) {
         Ok(mut clippy) => run(clippy.args(DENY))?,
         Err(why) => eprintln!("WARNING: the code for Windows is not linted here: {why}"),
@@ -96,7 +97,7 @@ pub fn export_contracts() -> Outcome {
 }
 
 pub fn bench(arguments: &[String]) -> Outcome {
-    setup::wasm_target()?;
+    setup::rust_target(setup::WASM)?;
     let runs =
         |name: &str| arguments.iter().all(|word| word == "postgres") || arguments.contains(&name.into());
     let mut bench = command(target().join("release/drover-bench"), &[]);

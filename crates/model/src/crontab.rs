@@ -43,7 +43,7 @@ pub fn parse(text: &str, has_users: bool) -> Vec<(u32, Result<Line, String>)> {
 
 fn variable(line: &str) -> Option<(&str, &str)> {
     let (name, value) = line.split_once('=').map(|(name, value)| (name.trim(), value.trim()))?;
-    let unquoted = ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
+    let unquoted = ['"', '\''].iter().find_map(|quote| value.strip_circumfix(*quote, *quote));
     let is_name = names::parameter(name).is_ok() && !name.starts_with(|c: char| c.is_ascii_digit());
     is_name.then_some((name, unquoted.unwrap_or(value)))
 }

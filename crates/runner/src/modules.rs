@@ -344,7 +344,7 @@ impl Pools {
         let [(answer, answer_bytes), (log, _)] = streams.into_inner().map(|mut capture| {
             let total = capture.total() as usize;
             let (head, tail) = capture.head_and_tail();
-            (String::from_utf8_lossy(&[head, tail].concat()).into_owned(), total)
+            (String::from_utf8_lossy_owned([head, tail].concat()), total)
         });
         let why = match (called.end, called.error) {
             (End::Exited(0), _) if answer_bytes <= MAX_REPLY_BYTES => return Ok(Ok(answer)),

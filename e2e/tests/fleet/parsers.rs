@@ -153,7 +153,9 @@ fn manifests_and_packages() {
     fuzz(&[archive], |archive| {
         // With sound checksums, or nearly every change would be refused at the first of them.
         let mut archive = archive.to_vec();
-        for header in archive.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
+        for header in
+            archive.as_chunks_mut::<512>().0.iter_mut().filter(|block| block[257..].starts_with(b"ustar"))
+        {
             header[148..156].fill(b' ');
             let sum = format!("{:06o}\0", header.iter().map(|byte| u32::from(*byte)).sum::<u32>());
             header[148..155].copy_from_slice(sum.as_bytes());

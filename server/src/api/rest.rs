@@ -42,10 +42,7 @@ pub fn place(route: Route, argument: &str) -> Place {
     match argument {
         "input" => Place::Body,
         "idempotency_key" => Place::IdempotencyKey,
-        _ if route.path.split('/').any(|segment| {
-            segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) == Some(argument)
-        }) =>
-        {
+        _ if route.path.split('/').any(|segment| segment.strip_circumfix('{', '}') == Some(argument)) => {
             Place::Path
         }
         _ => Place::Query,

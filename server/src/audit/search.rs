@@ -71,7 +71,7 @@ pub fn index(entry: &str) -> Option<(String, Indexing)> {
 
 /// The entry as the API and an export give it: its canonical JSON, with its place in the chain around it.
 pub fn line(row: &ChainedEntry) -> String {
-    let fields = row.entry.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(&row.entry);
+    let fields = row.entry.strip_circumfix('{', '}').unwrap_or(&row.entry);
     let signature = Value::from(row.signature.as_ref().map(hex::encode));
     format!(r#"{{"seq":{},{fields},"hash":"{}","signature":{signature}}}"#, row.seq, hex::encode(&row.hash))
 }

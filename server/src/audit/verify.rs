@@ -179,8 +179,7 @@ impl Verifier {
 /// Where this entry says that pruning ended, and the hash there.
 fn pruning(row: &ChainedEntry) -> Option<(i64, Vec<u8>)> {
     let entry = row.entry.contains(PRUNE).then(|| search::parse(row).ok())??;
-    let details =
-        Some(entry.details).filter(|_| entry.action == PRUNE && entry.actor == crate::caller::SYSTEM)?;
+    let details = (entry.action == PRUNE && entry.actor == crate::caller::SYSTEM).then_some(entry.details)?;
     Some((details["through_seq"].as_i64()?, hex::decode(details["through_hash"].as_str()?).ok()?))
 }
 

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use argon2::password_hash::SaltString;
 use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
 use drover_model::{Error, Result};
 use parking_lot::Mutex;
@@ -30,7 +29,7 @@ async fn with_argon2<T: Send + 'static>(work: impl FnOnce(Argon2) -> T + Send + 
 }
 
 fn hash_with(argon2: Argon2, password: &str) -> argon2::password_hash::Result<String> {
-    Ok(argon2.hash_password(password.as_bytes(), &SaltString::encode_b64(&random::<16>())?)?.to_string())
+    Ok(argon2.hash_password_with_salt(password.as_bytes(), &random::<16>())?.to_string())
 }
 
 pub async fn hash(password: String) -> Result<String> {
@@ -94,5 +93,17 @@ impl Attempts {
         for (key, _) in Self::counters(name, address) {
             failures.entry(key).and_modify(|(_, count)| *count = count.saturating_sub(1));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stored_hash_is_read_as_the_reference_implementation_writes_it() {
+        let stored = "$argon2id$v=19$m=65536,t=2,p=1$c29tZXNhbHQ$CTFhFdXPJO1aFaMaO6Mm5c8y7cJHAph8ArZWb2GRPPc";
+        assert!(matches("password".into(), Some(stored.into())).await.unwrap());
+        assert!(!matches("Password".into(), Some(stored.into())).await.unwrap());
     }
 }
