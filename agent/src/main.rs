@@ -136,7 +136,7 @@ fn start(options: Options) -> anyhow::Result<ExitCode> {
     #[cfg(windows)]
     if options.install_service {
         let config = options.common.config.as_deref().map(std::path::absolute).transpose()?;
-        run(Options { enrol: true, ..options }, &folder)?;
+        let _enrolled = run(Options { enrol: true, ..options }, &folder)?;
         return service::install(&folder, config.as_deref()).map(|()| ExitCode::SUCCESS);
     } else if options.service && !drover_update::has_parent() {
         return service::run(&folder, builds).map(|()| ExitCode::SUCCESS);

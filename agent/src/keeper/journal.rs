@@ -276,6 +276,8 @@ impl Journal {
         }
         if self.end > COMPACT_AT_BYTES + self.handled.len() as u64 * ENTRY_BYTES + 4 * self.held_bytes
             && self.held_bytes < MAX_COMPACTED_BYTES
+            // Or the attempt would give the reserve away, and fail.
+            && self.reserve.room() > 2 * self.held_bytes + GROWTH_BYTES
             && let Err(error) = self.rewrite()
         {
             tracing::warn!("cannot compact the journal: {error}");

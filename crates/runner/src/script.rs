@@ -75,7 +75,7 @@ fn script(text: &str, account: &Account) -> io::Result<(Command, Option<TempPath
     Ok((command, Some(file)))
 }
 
-/// Undoes what a Windows editor adds. A script whose first and last lines end in LF keeps any CR that it holds.
+/// Undoes what a Windows editor adds. A script whose first and last line breaks are LF keeps any CR that it holds.
 fn with_unix_lines(script: &str) -> String {
     let script = script.trim_start_matches('\u{feff}');
     let ends = [script.split_once('\n'), script.rsplit_once('\n')];

@@ -47,7 +47,10 @@ pub fn put_in_place(file: NamedTempFile, path: &Path) -> io::Result<()> {
 
 /// Without byte order marks, of which files that were joined may have several.
 pub fn read_pem(path: &Path) -> anyhow::Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    // The comments between its blocks may be in any encoding.
+    let text = String::from_utf8_lossy_owned(
+        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
+    );
     anyhow::ensure!(text.contains("-----BEGIN "), "{} is not PEM in UTF-8", path.display());
     Ok(text.replace('\u{feff}', ""))
 }
@@ -57,5 +60,20 @@ pub fn read_if_present(path: &Path) -> anyhow::Result<Option<Vec<u8>>> {
     match std::fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn joined_pem_files_keep_every_block_at_the_start_of_a_line() {
+        let mut file = NamedTempFile::new().unwrap();
+        file.write_all(b"\xef\xbb\xbf-----BEGIN A\r\nsubject=\xc4\xe3\n\xef\xbb\xbf-----BEGIN B\n").unwrap();
+        assert_eq!(
+            read_pem(file.path()).unwrap().lines().filter(|line| line.starts_with("-----BEGIN")).count(),
+            2
+        );
     }
 }

@@ -96,7 +96,9 @@ fn verdicts<'a>(cron: &LiveCron, planner: Planner<'a>) -> BTreeMap<&'a String, R
         ..Clearance::default()
     };
     let (rules, stock) = (planner.rules_over(&whole), &planner.directory.stock);
+    let flaw = Target::typed(&job.target).map(drop).map_err(|error| error.message);
     let verdict = |host: &Host| {
+        flaw.clone()?;
         let user = planner.user_on(host, Kind { module: &job.module, queue: None }, &whole.reach[0]);
         let user = user.map_err(|denied| format!("its owner may not run this on {denied}"))?;
         let version = stock.version_on(&job.module, host).map_err(|error| error.message)?;

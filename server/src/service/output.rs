@@ -150,6 +150,8 @@ impl Following {
             for row in self.rows(changed.as_ref()).await? {
                 if row.state.is_final() {
                     self.open.remove(&row.host_id);
+                } else if changed.as_ref().is_some_and(|ids| !ids.contains(&row.host_id)) {
+                    continue;
                 }
                 self.send_news(row).await?;
             }
