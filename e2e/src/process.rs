@@ -1,9 +1,11 @@
 //! Child processes, ports and waiting.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -24,10 +26,13 @@ pub fn binary(name: &str) -> PathBuf {
         .expect("run `cargo build` first")
 }
 
-/// From below the range that the kernel gives to outgoing connections, so it stays free across a restart.
+/// From below the range that the kernel gives to outgoing connections, and never the same one twice, so it stays
+/// free across a restart.
 pub fn free_port() -> u16 {
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let mut given = GIVEN.lock().expect("nothing panics while it is held");
     std::iter::repeat_with(|| fastrand::u16(10_000..32_000))
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .find(|port| given.insert(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .expect("endless")
 }
 

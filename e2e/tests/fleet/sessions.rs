@@ -106,8 +106,13 @@ fn the_last_admin_stays_and_a_locked_out_one_recovers_from_the_shell() {
 fn recovery_makes_a_whole_admin_of_a_limited_one() {
     let fleet = Fleet::of(0);
     for limit in ["queues", "secrets"] {
-        fleet.user(limit, &[json!({"role": "admin", limit: ["one"]})]).get("/users").refused(403, "");
+        fleet
+            .user(limit, &[json!({"role": "admin", limit: ["one"]})])
+            .post("/users", json!({"name": "x"}))
+            .refused(403, "manage_access");
         let token = fleet.cli(&["recover", "--data", "scheduler", "--user", limit]).ok();
-        eventually("they can manage access", || fleet.api.with_token(&token).get("/users").status == 200);
+        eventually("they can manage access", || {
+            fleet.api.with_token(&token).post("/users", json!({"name": format!("by-{limit}")})).status < 300
+        });
     }
 }
