@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::report::{Timings, cpu_seconds, pss_mib, row, seconds};
 use crate::{Bench, swarm};
 
-const PINGS: usize = 7;
+const PINGS: usize = 5;
 const PATIENCE: Duration = Duration::from_secs(180);
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
@@ -42,6 +42,7 @@ pub fn thirty_thousand(_: &Bench) {
     let began = Instant::now();
     fleet.member(leader).respawn();
     await_return("all are back after kill -9 of the leader", &fleet.api_of((leader + 1) % 3), HOSTS, began);
+    row("  the epoch, which each new leader raises from 1", &fleet.api.list("/schedulers")[0]["epoch"]);
 }
 
 fn join_and_ping(fleet: &Fleet, hosts: usize) -> Vec<Process> {

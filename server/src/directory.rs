@@ -8,6 +8,7 @@ use drover_model::rights::{Allowance, Rights, Rule, built_in_roles};
 use drover_model::system::EventKind;
 use drover_model::{Error, Result};
 use drover_store::documents::{TokenRecord, UserRecord, WebhookRecord};
+use drover_store::files::FileRecord;
 use drover_store::jobs::Owner;
 use drover_store::{Reader, Store, Transaction};
 use parking_lot::RwLock;
@@ -49,6 +50,39 @@ pub struct Directory {
 
 impl Directory {
     pub async fn load(reader: &mut Reader) -> Result<Self> {
+        let mut directory = Self::load_bounded(reader).await?;
+        directory.add(reader.documents().await?, reader.documents().await?)?;
+        Ok(directory)
+    }
+
+    /// This one with a transaction's changes. Tokens and files come with each sign-in and upload, so only
+    /// those that it has changed are read again.
+    async fn after(&self, transaction: &mut Transaction) -> Result<Self> {
+        let mut after = Self::load_bounded(transaction).await?;
+        (after.tokens, after.token_ids_by_secret, after.stock.files) =
+            (self.tokens.clone(), self.token_ids_by_secret.clone(), self.stock.files.clone());
+        let ((token_ids, tokens), (digests, files)) =
+            (transaction.changes().await?, transaction.changes().await?);
+        for (record, _) in token_ids.iter().filter_map(|id| after.tokens.remove(id)) {
+            record.secret_sha256.iter().for_each(|secret| _ = after.token_ids_by_secret.remove(secret));
+        }
+        digests.iter().for_each(|digest| _ = after.stock.files.remove(digest));
+        after.add(tokens, files).map(|()| after)
+    }
+
+    fn add(&mut self, tokens: Vec<TokenRecord>, files: Vec<FileRecord>) -> Result<()> {
+        for record in tokens {
+            let scope = record.token.scope.as_ref().map(Allowance::of_scope).transpose()?.map(Arc::new);
+            self.token_ids_by_secret
+                .extend(record.secret_sha256.clone().map(|secret| (secret, record.token.id.clone())));
+            self.tokens.insert(record.token.id.clone(), (record.into(), scope));
+        }
+        self.stock.files.extend(files.into_iter().map(|record| (record.file.digest.clone(), record.into())));
+        Ok(())
+    }
+
+    /// All but tokens and files.
+    async fn load_bounded(reader: &mut Reader) -> Result<Self> {
         // Read first: if a change lands while the rest is read, this copy looks stale and is read again.
         let mut directory = Self { version: reader.directory_version().await?, ..Self::default() };
         let roles = reader.documents::<Role>().await?.into_iter().chain(built_in_roles());
@@ -72,13 +106,6 @@ impl Directory {
             let (grants, allowances) =
                 theirs.into_iter().map(|(_, grant, allowance)| ((*grant).clone(), allowance.clone())).unzip();
             directory.members.insert(id.clone(), Member { record, grants, allowances }.into());
-        }
-        for record in reader.documents::<TokenRecord>().await? {
-            let scope = record.token.scope.as_ref().map(Allowance::of_scope).transpose()?.map(Arc::new);
-            directory
-                .token_ids_by_secret
-                .extend(record.secret_sha256.clone().map(|secret| (secret, record.token.id.clone())));
-            directory.tokens.insert(record.token.id.clone(), (record.into(), scope));
         }
         directory.rules =
             reader.documents::<ApprovalRule>().await?.into_iter().map(Rule::new).collect::<Result<_>>()?;
@@ -179,7 +206,7 @@ impl Parts {
 impl Change<'_> {
     /// Takes effect at once, on every scheduler.
     pub async fn commit(mut self, app: &Parts, entry: Entry) -> Result<()> {
-        let after = Directory::load(&mut self.transaction).await?;
+        let after = self.before.after(&mut self.transaction).await?;
         if self.before.has_admin() && !after.has_admin() {
             return Err(Error::conflict("this would leave nobody who can manage access"));
         }

@@ -1,6 +1,7 @@
 //! What the scheduler can give a host besides an instruction: modules, files, secrets, settings and releases.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use drover_model::host_config::{self, DEFAULT_OUTPUT_LIMIT_BYTES, HostConfig, HostSettings};
 use drover_model::jobs::{BUILT_IN, JobSpec, PUT, REBOOT, SHELL, UPDATE};
@@ -30,7 +31,7 @@ pub struct LiveModule {
 pub struct Stock {
     pub modules: BTreeMap<String, LiveModule>,
     /// By digest.
-    pub files: HashMap<String, FileRecord>,
+    pub files: HashMap<String, Arc<FileRecord>>,
     /// By name, each with its hosts.
     pub secrets: BTreeMap<String, (SecretRecord, Target)>,
     /// By scope. None is ever removed, so the sum of their versions only rises.
@@ -64,6 +65,7 @@ pub fn secret_purpose(name: &str) -> String {
 }
 
 impl Stock {
+    /// Without the files, which the directory adds.
     pub async fn load(reader: &mut Reader) -> Result<Self> {
         let mut stock = Self::default();
         for record in reader.documents::<ModuleRecord>().await? {
@@ -81,12 +83,6 @@ impl Stock {
             let hosts = record.secret.hosts.parse()?;
             stock.secrets.insert(record.secret.name.clone(), (record, hosts));
         }
-        stock.files = reader
-            .documents::<FileRecord>()
-            .await?
-            .into_iter()
-            .map(|record| (record.file.digest.clone(), record))
-            .collect();
         stock.configs = reader
             .documents::<HostConfig>()
             .await?
@@ -143,7 +139,7 @@ impl Stock {
     }
 
     pub fn file(&self, digest: &str) -> Result<&FileRecord> {
-        self.files.get(digest).ok_or_else(|| no_such_file(digest))
+        self.files.get(digest).map(Arc::as_ref).ok_or_else(|| no_such_file(digest))
     }
 
     /// Each variable with its secret, if this host may have them all.

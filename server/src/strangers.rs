@@ -60,6 +60,10 @@ impl Strangers {
         Self { waiting: Arc::default(), most: MOST.min((open_files / FILES_FOR_EACH) as usize) }
     }
 
+    pub fn count(&self) -> usize {
+        self.waiting.lock().count
+    }
+
     /// For HTTPS, whose server hands a connection over only after its handshake. Until then each takes one file.
     pub fn most_handshakes(&self) -> usize {
         2 * self.most

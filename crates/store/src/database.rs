@@ -71,7 +71,10 @@ pub(crate) enum Connection {
 }
 
 /// Every write is a method of this. Dropped without `commit`, it changes nothing.
-pub struct Transaction(Reader);
+pub struct Transaction(Reader, pub(crate) Touched);
+
+/// The table and id of each document that a transaction has put or deleted.
+pub(crate) type Touched = Vec<(&'static str, String)>;
 
 fn migrator(dialect: usize) -> Migrator {
     let migrations = MIGRATIONS.iter().zip(1..).map(|((name, texts), version)| {
@@ -230,12 +233,12 @@ impl Store {
 
     async fn begin_on(&self, pool: &SqlitePool, statement: &str) -> Result<Transaction> {
         let connection = Connection::SqliteTransaction(SqliteTransaction(Some(pool.acquire().await?)));
-        Ok(Transaction(Reader { connection, key: self.1.clone(), held: Some(query!(statement)) }))
+        Ok(Transaction(Reader { connection, key: self.1.clone(), held: Some(query!(statement)) }, Vec::new()))
     }
 
     fn begun(&self, transaction: sqlx::Transaction<'static, Postgres>) -> Transaction {
         let connection = Connection::PostgresTransaction(transaction);
-        Transaction(Reader { connection, key: self.1.clone(), held: None })
+        Transaction(Reader { connection, key: self.1.clone(), held: None }, Vec::new())
     }
 }
 

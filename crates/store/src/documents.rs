@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::crons::{CronRecord, CronVersion};
 use crate::files::FileRecord;
 use crate::releases::{AGENT_ROLLOUTS_ID, AgentRollouts, SHELF_ID, Shelf};
-use crate::sql::{Query, query};
+use crate::sql::{Query, json, query};
 use crate::{Reader, Result, Transaction};
 
 pub trait Document: Serialize + DeserializeOwned + Send + Sync {
@@ -188,11 +188,21 @@ impl Transaction {
         );
         let text = serde_json::to_string(document).expect("stored types have text keys");
         let mac = hmac::sign(&self.key, signed_text::<D>(document.id(), &text).as_bytes());
+        self.1.push((D::TABLE, document.id().into()));
         self.execute(query!(upsert, document.id(), text, mac.as_ref())).await.map(drop)
     }
 
     pub async fn delete<D: Document>(&mut self, document: &D) -> Result<()> {
+        self.1.push((D::TABLE, document.id().into()));
         self.execute(query!(format!("DELETE FROM {} WHERE id = ?", D::TABLE), document.id())).await.map(drop)
+    }
+
+    /// The ids of the documents of one kind that it has put or deleted, and those of them that are there now.
+    pub async fn changes<D: Document>(&mut self) -> Result<(Vec<String>, Vec<D>)> {
+        let ids: Vec<String> =
+            self.1.iter().filter(|(table, _)| *table == D::TABLE).map(|(_, id)| id.clone()).collect();
+        let condition = query!(format!("WHERE {}", self.is_among("id")), json(&ids));
+        Ok((ids, self.genuine(condition).await?))
     }
 
     /// Locks the directory against other changes, and returns the version that it had.

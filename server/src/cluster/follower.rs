@@ -8,12 +8,14 @@ use drover_link::{Arrival, Call, Link, Trunk, tls};
 use drover_model::system::EventKind;
 use drover_schema::Follower;
 use drover_schema::methods::{Follow, RefreshDirectory};
+use futures_util::future::select_all;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::pulse::Sight;
 use crate::app::App;
 
+const ATTEMPTS: u32 = 8;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn follow_for_ever(app: &App) {
@@ -40,7 +42,8 @@ pub async fn follow_for_ever(app: &App) {
 }
 
 async fn follow(app: &App, address: &str, epoch: i64) -> anyhow::Result<Infallible> {
-    let connecting = async {
+    let attempt = async |earlier: u32| {
+        sleep(earlier * app.cluster.timeout).await;
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         let ca = tls::fingerprint(&app.keys.authority.certificate);
@@ -49,7 +52,10 @@ async fn follow(app: &App, address: &str, epoch: i64) -> anyhow::Result<Infallib
         link.call::<Follow>(&Follower { id: app.scheduler.id.clone(), epoch }).await?;
         anyhow::Ok(Trunk::over(link, calls))
     };
-    let (trunk, mut arrivals) = timeout(app.cluster.timeout, connecting).await.context("no answer")??;
+    // An attempt keeps its place behind a fleet that reconnects, while later ones find a way that has been mended.
+    let attempts = select_all((0..ATTEMPTS).map(|earlier| Box::pin(attempt(earlier))));
+    let (first, ..) = timeout(ATTEMPTS * app.cluster.timeout, attempts).await.context("no answer")?;
+    let (trunk, mut arrivals) = first?;
     app.directory.refresh(&app.store).await?;
     let _way = app.cluster.open_way(Some(trunk));
     tracing::info!("following the leader at {address}, at epoch {epoch}");

@@ -47,6 +47,8 @@ pub struct Cluster {
     pub tree: watch::Sender<TreeView>,
     pub is_draining: watch::Sender<bool>,
     pub is_stopping: watch::Sender<bool>,
+    /// Connections to the Thrift port since the last beat.
+    pub accepted: AtomicU32,
     /// The epoch that this scheduler has taken, and then the one that its memory is loaded for.
     seat: watch::Sender<Option<Leadership>>,
     leadership: Mutex<Option<Leadership>>,
@@ -76,6 +78,7 @@ impl Cluster {
             tree: watch::Sender::default(),
             is_draining: watch::Sender::default(),
             is_stopping: watch::Sender::default(),
+            accepted: AtomicU32::new(0),
             seat: watch::Sender::default(),
             leadership: Mutex::default(),
             way: watch::Sender::default(),

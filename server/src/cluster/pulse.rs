@@ -1,5 +1,6 @@
 //! Twice a second a scheduler tells the database that it is alive, reads who else is, and acts on that.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use drover_model::system::{EventKind, Scheduler};
@@ -18,6 +19,8 @@ const URGENT_INTERVAL: Duration = Duration::from_millis(100);
 const TURN: Duration = Duration::from_secs(1);
 /// Long, so that a cluster in which none can reach another does not pass the lead round without end.
 const ISOLATED_PAUSE: Duration = Duration::from_secs(600);
+/// Connections to the Thrift port between two beats.
+const CROWD: u32 = 50;
 const SILENT_KEPT_MS: u64 = 3600 * 1000;
 
 /// The latest look at the database.
@@ -59,14 +62,22 @@ struct Pulse {
     answering: Option<Instant>,
     cut_off: Option<Instant>,
     vacant: Option<Instant>,
+    calm: Option<Instant>,
     /// That `cut_off` is about.
     epoch: i64,
 }
 
 pub async fn beat_for_ever(app: App, presence: Option<Presence>) {
     let (cluster, mut ways) = (&app.cluster, app.cluster.way.subscribe());
-    let mut pulse =
-        Pulse { app: app.clone(), presence, answering: None, cut_off: None, vacant: None, epoch: 0 };
+    let mut pulse = Pulse {
+        app: app.clone(),
+        presence,
+        answering: None,
+        cut_off: None,
+        vacant: None,
+        calm: None,
+        epoch: 0,
+    };
     loop {
         let began = Instant::now();
         let failure = match timeout(cluster.timeout, pulse.beat()).await {
@@ -172,7 +183,10 @@ impl Pulse {
         let vacant_for = lasted(&mut self.vacant, turns.is_some());
         let is_draining = view.is_draining();
         cluster.is_draining.send_if_modified(|known| std::mem::replace(known, is_draining) != is_draining);
-        let is_isolated = is_seated && view.is_isolated() && !cluster.is_sitting_out();
+        // A leader that a crowd is reaching is not out of reach. Its followers are in the queue, and would be at any other.
+        let is_crowded = cluster.accepted.swap(0, Ordering::Relaxed) >= CROWD;
+        let is_calm = lasted(&mut self.calm, !is_crowded) >= Some(2 * cluster.timeout);
+        let is_isolated = is_seated && is_calm && view.is_isolated() && !cluster.is_sitting_out();
         if is_isolated {
             tracing::warn!(
                 "most schedulers cannot reach this one at {}; giving up the lead",

@@ -1,6 +1,7 @@
 //! One connection on the Thrift port: an agent, another scheduler, or a client.
 
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -9,7 +10,7 @@ use drover_model::Error;
 use drover_model::audit::Interface;
 use drover_schema::methods::{Enrol, Method, SayHello};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{MissedTickBehavior, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::agent::{self, Visitor};
@@ -34,6 +35,7 @@ pub async fn accept_for_ever(app: App, listener: TcpListener, acceptor: TlsAccep
         for _ in 0..ACCEPTED_PER_PACE_AND_CORE * cores {
             match listener.accept().await {
                 Ok((stream, peer)) => {
+                    app.cluster.accepted.fetch_add(1, Ordering::Relaxed);
                     let Some(stranger) = app.strangers.admit(&stream) else { continue };
                     let (app, acceptor) = (app.clone(), acceptor.clone());
                     tokio::spawn(async move {
@@ -60,7 +62,13 @@ async fn serve(
 ) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     // Before the handshake, so that what an agent then says of itself is fresh, and is said to this leader.
+    let arrived = Instant::now();
     let way = Box::pin(app.cluster.way(HOLD_TIME)).await;
+    if arrived.elapsed() > PACE {
+        // All that were held go on at the same moment, so they are paced anew.
+        let paces = app.strangers.count() / ACCEPTED_PER_PACE_AND_CORE;
+        sleep((PACE * paces as u32).mul_f32(f32::from(random::<1>()[0]) / 256.0).min(HOLD_TIME / 2)).await;
+    }
     // Boxed, or the handshake's large future would stay in memory for as long as the link does.
     let (link, mut calls, key) = Box::pin(async {
         let stream = timeout(GREETING_TIME, acceptor.accept(stream)).await??;

@@ -30,8 +30,8 @@ pub fn own(app: &App, caller: &Caller, digest: &str) -> Result<File> {
     };
     app.directory()
         .stock
-        .files
-        .get(digest)
+        .file(digest)
+        .ok()
         .filter(is_theirs)
         .map(|record| record.file.clone())
         .ok_or_else(|| no_such_file(digest))
@@ -95,7 +95,7 @@ async fn register(app: &App, caller: &Caller, id: &str, file: &File) -> Result<b
     let fresh = || FileRecord { file: file.clone(), id: id.into(), uploaders: Default::default() };
     let mut record = FileRecord {
         file: file.clone(),
-        ..change.before.stock.files.get(&file.digest).cloned().unwrap_or_else(fresh)
+        ..change.before.stock.file(&file.digest).cloned().unwrap_or_else(|_| fresh())
     };
     record.uploaders.insert(caller.identity()?.1.user_id.clone());
     change.transaction.put(&record).await?;
