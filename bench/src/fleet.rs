@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use drover_e2e::{Api, Fleet, Process};
+use drover_e2e::{Api, Fleet, Postgres, Process};
 use serde_json::{Value, json};
 
 use crate::report::{Timings, cpu_seconds, pss_mib, row, seconds};
@@ -31,6 +31,11 @@ pub fn ten_thousand(bench: &Bench) {
     let mib = |name: &str| fleet.path(name).metadata().expect("it was just made").len() >> 20;
     let sizes = format!("{} MiB, from a database of {} MiB", mib("saved"), mib("restored/drover.db"));
     row("a backup over the API; its restore", format!("{backup:.1} s; {restore:.1} s ({sizes})"));
+
+    let postgres = Postgres::start();
+    let words = ["migrate", "--data=restored", "--key-file", &key.to_string_lossy(), "--database", &postgres.url()];
+    let (took, said) = seconds(|| fleet.cli(&words).ok());
+    row("moving that to PostgreSQL", format!("{took:.1} s ({})", said.split('.').next().unwrap_or_default()));
 }
 
 pub fn thirty_thousand(_: &Bench) {

@@ -72,7 +72,9 @@ impl Installation {
         let everywhere = Api::shell("web-*,db-*,cache-*", "true", Value::Null);
         let id = |made: Value| made["id"].as_str().expect("an id").to_owned();
         let ids: Vec<String> =
-            (0..70).map(|_| id(fleet.api.post("/jobs?wait=120", everywhere.clone()).ok())).collect();
+            (0..40).map(|_| id(fleet.api.post("/jobs?wait=120", everywhere.clone()).ok())).collect();
+        let wide_queue = json!({"steps": [{"id": "all", "target": everywhere["target"], "run": "true"}]});
+        (0..30).for_each(|_| _ = fleet.api.post("/queues?wait=120", wide_queue.clone()).ok());
         let queue = id(fleet.api.post("/queues?wait=60", queue("web-00003")).ok());
         fleet.api.get("/audit/checkpoint").ok();
         Self { fleet, readers, wide: ids[0].clone(), queue, _swarm }

@@ -14,6 +14,7 @@ mod modules;
 mod peers;
 mod queues;
 mod report;
+mod rollouts;
 mod soak;
 mod swarm;
 mod thrift;
@@ -40,7 +41,7 @@ type Benchmark = (&'static str, fn(&Bench));
 /// It runs only if it is named.
 const SOAK: &str = "soak";
 
-const BENCHMARKS: [Benchmark; 15] = [
+const BENCHMARKS: [Benchmark; 16] = [
     ("latency", commands::latency),
     ("throughput", commands::throughput),
     ("memory", commands::memory),
@@ -52,6 +53,7 @@ const BENCHMARKS: [Benchmark; 15] = [
     ("cluster", cluster::three_schedulers),
     ("modules", modules::warm_calls),
     ("files", files::one_gibibyte),
+    ("rollouts", rollouts::agents),
     ("audit", audit::million_entries),
     ("dashboard", dashboard::in_a_browser),
     ("peers", peers::salt_and_ansible),

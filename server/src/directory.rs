@@ -1,17 +1,17 @@
 //! Users, tokens, grants, rules, webhooks and the stock, held in memory so that a request needs no query to be checked.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use drover_model::access::{ApprovalRule, Grant, Permission, Role, User};
 use drover_model::rights::{Allowance, Rights, Rule, built_in_roles};
 use drover_model::system::EventKind;
 use drover_model::{Error, Result};
-use drover_store::documents::{TokenRecord, UserRecord, WebhookRecord};
-use drover_store::files::FileRecord;
+use drover_store::documents::{ModuleRecord, News, SecretRecord, TokenRecord, UserRecord, WebhookRecord};
 use drover_store::jobs::Owner;
 use drover_store::{Reader, Store, Transaction};
 use parking_lot::RwLock;
+use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::app::Parts;
@@ -31,98 +31,160 @@ impl Member {
     }
 }
 
-#[derive(Default)]
+/// Whom a grant is for, by name.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Holder {
+    User(String),
+    Group(String),
+}
+
+impl Holder {
+    fn of(grant: &Grant) -> Self {
+        grant.user.clone().map_or_else(|| Self::Group(grant.group.clone().unwrap_or_default()), Self::User)
+    }
+}
+
+/// A copy shares all that it does not change, so a change costs the same however many users there are.
+#[derive(Clone, Default)]
 pub struct Directory {
     pub version: i64,
     /// Changes with users, grants, rules, modules and secrets, but not with each sign-in.
-    pub access_digest: String,
+    pub access_version: i64,
     /// By id.
-    pub members: HashMap<String, Arc<Member>>,
+    pub members: HashTrieMapSync<String, Arc<Member>>,
+    /// Names are in lower case.
+    member_ids_by_name: HashTrieMapSync<String, String>,
     /// By id, each with its scope.
-    pub tokens: HashMap<String, (Arc<TokenRecord>, Option<Arc<Allowance>>)>,
-    token_ids_by_secret: HashMap<String, String>,
-    pub roles: BTreeMap<String, Role>,
-    pub grants: Vec<Grant>,
-    pub rules: Vec<Rule>,
-    pub webhooks: Vec<WebhookRecord>,
+    pub tokens: HashTrieMapSync<String, (Arc<TokenRecord>, Option<Arc<Allowance>>)>,
+    token_ids_by_secret: HashTrieMapSync<String, String>,
+    pub roles: Arc<BTreeMap<String, Role>>,
+    /// By id.
+    pub grants: RedBlackTreeMapSync<String, Grant>,
+    /// By the grant's id. A grant whose role is gone has none.
+    allowances: HashTrieMapSync<Holder, BTreeMap<String, Arc<Allowance>>>,
+    pub rules: Arc<[Rule]>,
+    pub webhooks: Arc<[WebhookRecord]>,
     pub stock: Stock,
 }
 
 impl Directory {
     pub async fn load(reader: &mut Reader) -> Result<Self> {
-        let mut directory = Self::load_bounded(reader).await?;
-        directory.add(reader.documents().await?, reader.documents().await?)?;
-        Ok(directory)
+        Self::default().with(reader.everything()).await
     }
 
-    /// This one with a transaction's changes. Tokens and files come with each sign-in and upload, so only
-    /// those that it has changed are read again.
     async fn after(&self, transaction: &mut Transaction) -> Result<Self> {
-        let mut after = Self::load_bounded(transaction).await?;
-        (after.tokens, after.token_ids_by_secret, after.stock.files) =
-            (self.tokens.clone(), self.token_ids_by_secret.clone(), self.stock.files.clone());
-        let ((token_ids, tokens), (digests, files)) =
-            (transaction.changes().await?, transaction.changes().await?);
-        for (record, _) in token_ids.iter().filter_map(|id| after.tokens.remove(id)) {
-            record.secret_sha256.iter().for_each(|secret| _ = after.token_ids_by_secret.remove(secret));
+        // A role may be part of any grant.
+        match transaction.news().has::<Role>() {
+            true => Self::load(transaction).await,
+            false => self.clone().with(transaction.news()).await,
         }
-        digests.iter().for_each(|digest| _ = after.stock.files.remove(digest));
-        after.add(tokens, files).map(|()| after)
     }
 
-    fn add(&mut self, tokens: Vec<TokenRecord>, files: Vec<FileRecord>) -> Result<()> {
-        for record in tokens {
-            let scope = record.token.scope.as_ref().map(Allowance::of_scope).transpose()?.map(Arc::new);
-            self.token_ids_by_secret
-                .extend(record.secret_sha256.clone().map(|secret| (secret, record.token.id.clone())));
-            self.tokens.insert(record.token.id.clone(), (record.into(), scope));
+    async fn with(mut self, mut news: News<'_>) -> Result<Self> {
+        // Read first: if a change lands while the rest is read, this copy looks stale and is read again.
+        self.version = news.reader().directory_version().await?;
+        if news.has::<Role>() {
+            let roles = news.reader().documents::<Role>().await?.into_iter().chain(built_in_roles());
+            self.roles = Arc::new(roles.map(|role| (role.name.clone(), role)).collect());
         }
-        self.stock.files.extend(files.into_iter().map(|record| (record.file.digest.clone(), record.into())));
+        let holders = self.take_grants(news.of().await?)?;
+        self.take_users(news.of().await?, &holders);
+        self.take_tokens(news.of().await?)?;
+        if news.has::<ApprovalRule>() {
+            self.rules =
+                news.reader().documents().await?.into_iter().map(Rule::new).collect::<Result<_>>()?;
+        }
+        if news.has::<WebhookRecord>() {
+            self.webhooks = news.reader().documents().await?.into();
+        }
+        self.stock.take(&mut news).await?;
+        if news.has::<UserRecord>()
+            || news.has::<Grant>()
+            || news.has::<ApprovalRule>()
+            || news.has::<ModuleRecord>()
+            || news.has::<SecretRecord>()
+        {
+            self.access_version = self.version;
+        }
+        Ok(self)
+    }
+
+    /// Returns whose grants have changed.
+    fn take_grants(&mut self, (ids, grants): (Vec<String>, Vec<Grant>)) -> Result<HashSet<Holder>> {
+        let mut holders = HashSet::new();
+        for id in ids {
+            let Some(holder) = self.grants.get(&id).map(Holder::of) else { continue };
+            self.grants.remove_mut(&id);
+            if let Some(theirs) = self.allowances.get_mut(&holder) {
+                theirs.remove(&id);
+                theirs.is_empty().then(|| self.allowances.remove_mut(&holder));
+            }
+            holders.insert(holder);
+        }
+        for grant in grants {
+            let holder = Holder::of(&grant);
+            if let Some(role) = self.roles.get(&grant.role) {
+                if !self.allowances.contains_key(&holder) {
+                    self.allowances.insert_mut(holder.clone(), BTreeMap::new());
+                }
+                let theirs = self.allowances.get_mut(&holder).expect("it is there by now");
+                theirs.insert(grant.id.clone(), Allowance::of_grant(&grant, role)?.into());
+            }
+            self.grants.insert_mut(grant.id.clone(), grant);
+            holders.insert(holder);
+        }
+        Ok(holders)
+    }
+
+    fn take_users(&mut self, (ids, mut records): (Vec<String>, Vec<UserRecord>), holders: &HashSet<Holder>) {
+        for id in ids {
+            if let Some(member) = self.members.get(&id) {
+                self.member_ids_by_name.remove_mut(&member.user().name.to_ascii_lowercase());
+                self.members.remove_mut(&id);
+            }
+        }
+        for holder in holders {
+            let record = |member: &Arc<Member>| member.record.clone();
+            match holder {
+                Holder::User(name) => records.extend(self.find(name).map(record)),
+                Holder::Group(name) => records.extend(
+                    self.members.values().filter(|member| member.user().groups.contains(name)).map(record),
+                ),
+            }
+        }
+        for record in records {
+            let User { id, name, groups, .. } = record.user.clone();
+            let holders = groups.into_iter().map(Holder::Group).chain([Holder::User(name.clone())]);
+            let theirs: BTreeMap<_, _> =
+                holders.filter_map(|holder| self.allowances.get(&holder)).flatten().collect();
+            let (grants, allowances) = theirs
+                .into_iter()
+                .map(|(id, allowance)| (self.grants[id].clone(), allowance.clone()))
+                .unzip();
+            self.member_ids_by_name.insert_mut(name.to_ascii_lowercase(), id.clone());
+            self.members.insert_mut(id, Member { record, grants, allowances }.into());
+        }
+    }
+
+    fn take_tokens(&mut self, (ids, records): (Vec<String>, Vec<TokenRecord>)) -> Result<()> {
+        for id in ids {
+            if let Some(secret) = self.tokens.get(&id).and_then(|(record, _)| record.secret_sha256.as_ref()) {
+                self.token_ids_by_secret.remove_mut(secret);
+            }
+            self.tokens.remove_mut(&id);
+        }
+        for record in records {
+            let scope = record.token.scope.as_ref().map(Allowance::of_scope).transpose()?.map(Arc::new);
+            if let Some(secret) = &record.secret_sha256 {
+                self.token_ids_by_secret.insert_mut(secret.clone(), record.token.id.clone());
+            }
+            self.tokens.insert_mut(record.token.id.clone(), (record.into(), scope));
+        }
         Ok(())
     }
 
-    /// All but tokens and files.
-    async fn load_bounded(reader: &mut Reader) -> Result<Self> {
-        // Read first: if a change lands while the rest is read, this copy looks stale and is read again.
-        let mut directory = Self { version: reader.directory_version().await?, ..Self::default() };
-        let roles = reader.documents::<Role>().await?.into_iter().chain(built_in_roles());
-        directory.roles = roles.map(|role| (role.name.clone(), role)).collect();
-        directory.grants = reader.documents().await?;
-        let (mut of_users, mut of_groups) = (HashMap::<_, Vec<_>>::new(), Vec::new());
-        for (order, grant) in directory.grants.iter().enumerate() {
-            if let Some(role) = directory.roles.get(&grant.role) {
-                let holders =
-                    grant.user.as_ref().map_or(&mut of_groups, |user| of_users.entry(user).or_default());
-                holders.push((order, grant, Arc::new(Allowance::of_grant(grant, role)?)));
-            }
-        }
-        for record in reader.documents::<UserRecord>().await? {
-            let User { name, groups, id, .. } = &record.user;
-            let shared = of_groups
-                .iter()
-                .filter(|(_, grant, _)| grant.group.as_ref().is_some_and(|group| groups.contains(group)));
-            let mut theirs: Vec<_> = of_users.get(name).into_iter().flatten().chain(shared).collect();
-            theirs.sort_by_key(|(order, ..)| order);
-            let (grants, allowances) =
-                theirs.into_iter().map(|(_, grant, allowance)| ((*grant).clone(), allowance.clone())).unzip();
-            directory.members.insert(id.clone(), Member { record, grants, allowances }.into());
-        }
-        directory.rules =
-            reader.documents::<ApprovalRule>().await?.into_iter().map(Rule::new).collect::<Result<_>>()?;
-        directory.webhooks = reader.documents().await?;
-        directory.stock = Stock::load(reader).await?;
-        let users: BTreeMap<_, _> =
-            directory.members.iter().map(|(id, member)| (id, member.user())).collect();
-        let rules: Vec<_> = directory.rules.iter().map(|rule| &rule.rule).collect();
-        directory.access_digest = crate::keys::sha256(
-            serde_json::json!([users, directory.roles, directory.grants, rules, directory.stock.for_crons()])
-                .to_string(),
-        );
-        Ok(directory)
-    }
-
     pub fn find(&self, name: &str) -> Option<&Arc<Member>> {
-        self.members.values().find(|member| member.user().name.eq_ignore_ascii_case(name))
+        self.members.get(self.member_ids_by_name.get(&name.to_ascii_lowercase())?)
     }
 
     pub fn member(&self, name: &str) -> Result<&Arc<Member>> {
@@ -207,7 +269,8 @@ impl Change<'_> {
     /// Takes effect at once, on every scheduler.
     pub async fn commit(mut self, app: &Parts, entry: Entry) -> Result<()> {
         let after = self.before.after(&mut self.transaction).await?;
-        if self.before.has_admin() && !after.has_admin() {
+        if after.access_version != self.before.access_version && !after.has_admin() && self.before.has_admin()
+        {
             return Err(Error::conflict("this would leave nobody who can manage access"));
         }
         app.commit(self.transaction, entry).await?;
@@ -217,5 +280,62 @@ impl Change<'_> {
         app.cluster.announce(version).await;
         app.events.hint(EventKind::Config);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::access::Token;
+    use drover_store::Location;
+    use drover_store::documents::Document;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn shown(directory: &Directory) -> Value {
+        let member = |name: &str| {
+            directory.find(name).map(|member| json!([member.record, member.grants, member.allowances.len()]))
+        };
+        let token = |secret: &str| directory.token_by_secret(secret).map(|record| json!(record));
+        let sizes = [directory.members.size(), directory.tokens.size(), directory.allowances.size()];
+        json!([["u0", "U1", "u2"].map(member), ["0", "1", "2"].map(token), sizes, directory.grants.keys().collect::<Vec<_>>()])
+    }
+
+    async fn change(transaction: &mut Transaction, is_removal: bool, document: impl Document) {
+        if is_removal { transaction.delete(&document).await } else { transaction.put(&document).await }.unwrap();
+    }
+
+    #[tokio::test]
+    async fn taking_changes_comes_to_the_same_as_reading_everything() {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(9));
+        let store = Store::open(&Location::Sqlite(folder.path().join("db"))).await.unwrap();
+        let mut directory = Directory::load(&mut store.read().await.unwrap()).await.unwrap();
+        for _ in 0..300 {
+            let mut transaction = store.begin().await.unwrap();
+            for _ in 0..random.usize(1..4) {
+                let (is_removal, [one, other]) = (random.u8(..4) == 0, [(); 2].map(|()| random.u8(..3).to_string()));
+                match random.u8(..8) {
+                    0 => change(&mut transaction, is_removal, Role { name: "own".into(), ..Default::default() }).await,
+                    1 | 2 => {
+                        let user = User { id: one.clone(), name: format!("u{one}"), groups: [other].into(), ..Default::default() };
+                        change(&mut transaction, is_removal, UserRecord { user, ..Default::default() }).await
+                    }
+                    3 => {
+                        let (token, secret_sha256) = (Token { id: one.clone(), ..Default::default() }, Some(crate::keys::sha256(one)));
+                        change(&mut transaction, is_removal, TokenRecord { token, secret_sha256, user_id: other, ..Default::default() }).await
+                    }
+                    kind => {
+                        let (user, group) = if kind < 6 { (Some(format!("u{other}")), None) } else { (None, Some(other)) };
+                        let (id, role) = (random.u8(..6).to_string(), random.choice(["viewer", "own"]).unwrap().into());
+                        change(&mut transaction, is_removal, Grant { id, user, group, role, ..Default::default() }).await
+                    }
+                }
+            }
+            let (before, after) = (shown(&directory), directory.after(&mut transaction).await.unwrap());
+            assert_eq!(shown(&after), shown(&Directory::load(&mut transaction).await.unwrap()));
+            assert_eq!(shown(&directory), before, "the copy that others hold is as it was");
+            transaction.commit().await.unwrap();
+            directory = after;
+        }
     }
 }

@@ -124,7 +124,7 @@ pub async fn prune(app: &App, cutoff: Timestamp, ids_below: &str) -> Result<()> 
             return Ok(());
         }
         for digest in &stale {
-            change.transaction.delete(&*directory.stock.files[*digest]).await?;
+            change.transaction.delete(&directory.stock.files[*digest]).await?;
         }
         change.commit(app, Caller::system().entry("file.prune").details(json!({"digests": stale}))).await?;
     }

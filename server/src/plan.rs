@@ -291,10 +291,12 @@ impl Planner<'_> {
 
     /// Whether these rights show all that a queue or a cron may touch.
     pub fn reads(self, clearance: &Clearance) -> bool {
-        self.rights.has_everywhere(Permission::View)
-            || self
-                .passes(clearance, |reach, host| self.rights.reads(host, clearance.kind(reach)))
-                .unwrap_or_default()
+        self.rights.has_everywhere(Permission::View) || self.reads_hosts(clearance).unwrap_or_default()
+    }
+
+    /// `None` if none of its hosts is known.
+    pub fn reads_hosts(self, clearance: &Clearance) -> Option<bool> {
+        self.passes(clearance, |reach, host| self.rights.reads(host, clearance.kind(reach)))
     }
 
     /// Whether they have this permission for all of it. The agent's own user is root at the most.

@@ -11,10 +11,11 @@ use drover_model::target::Target;
 use drover_model::{Error, Result};
 use drover_schema::{Blob, Configuration, Instruct, SignedBuild};
 use drover_store::Reader;
-use drover_store::documents::{ModuleRecord, SecretRecord, VersionRecord};
+use drover_store::documents::{ModuleRecord, News, SecretRecord, VersionRecord};
 use drover_store::files::FileRecord;
 use drover_store::releases::{SHELF_ID, Shelf};
-use serde_json::{Value, json};
+use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
+use serde_json::json;
 
 use crate::fleet::Host;
 use crate::keys::Keys;
@@ -27,17 +28,17 @@ pub struct LiveModule {
     pub versions: HashMap<String, ModuleVersion>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stock {
-    pub modules: BTreeMap<String, LiveModule>,
+    pub modules: Arc<BTreeMap<String, LiveModule>>,
     /// By digest.
-    pub files: HashMap<String, Arc<FileRecord>>,
+    pub files: HashTrieMapSync<String, FileRecord>,
     /// By name, each with its hosts.
-    pub secrets: BTreeMap<String, (SecretRecord, Target)>,
+    pub secrets: RedBlackTreeMapSync<String, (SecretRecord, Target)>,
     /// By scope. None is ever removed, so the sum of their versions only rises.
-    pub configs: BTreeMap<String, HostConfig>,
+    pub configs: RedBlackTreeMapSync<String, HostConfig>,
     pub config_version: i64,
-    pub shelf: Shelf,
+    pub shelf: Arc<Shelf>,
 }
 
 impl LiveModule {
@@ -64,40 +65,43 @@ pub fn secret_purpose(name: &str) -> String {
     format!("secret {name}")
 }
 
-impl Stock {
-    /// Without the files, which the directory adds.
-    pub async fn load(reader: &mut Reader) -> Result<Self> {
-        let mut stock = Self::default();
-        for record in reader.documents::<ModuleRecord>().await? {
-            let trial_target = record.trial.as_ref().map(|(_, hosts)| hosts.parse()).transpose()?;
-            stock
-                .modules
-                .insert(record.name.clone(), LiveModule { record, trial_target, versions: HashMap::new() });
-        }
-        for VersionRecord { version, .. } in reader.documents().await? {
-            if let Some(module) = stock.modules.get_mut(&version.manifest.name) {
-                module.versions.insert(version.manifest.version.clone(), version);
-            }
-        }
-        for record in reader.documents::<SecretRecord>().await? {
-            let hosts = record.secret.hosts.parse()?;
-            stock.secrets.insert(record.secret.name.clone(), (record, hosts));
-        }
-        stock.configs = reader
-            .documents::<HostConfig>()
-            .await?
-            .into_iter()
-            .map(|config| (config.scope.clone(), config))
-            .collect();
-        stock.config_version = stock.configs.values().map(|config| i64::from(config.version)).sum();
-        stock.shelf = reader.document(SHELF_ID).await?.unwrap_or_default();
-        Ok(stock)
+async fn load_modules(reader: &mut Reader) -> Result<BTreeMap<String, LiveModule>> {
+    let mut modules = BTreeMap::new();
+    for record in reader.documents::<ModuleRecord>().await? {
+        let trial_target = record.trial.as_ref().map(|(_, hosts)| hosts.parse()).transpose()?;
+        modules.insert(record.name.clone(), LiveModule { record, trial_target, versions: HashMap::new() });
     }
+    for VersionRecord { version, .. } in reader.documents().await? {
+        if let Some(module) = modules.get_mut(&version.manifest.name) {
+            module.versions.insert(version.manifest.version.clone(), version);
+        }
+    }
+    Ok(modules)
+}
 
-    /// All that decides what a host's own crons are given.
-    pub fn for_crons(&self) -> Value {
-        let modules: Vec<_> = self.modules.values().map(|module| &module.record).collect();
-        json!([modules, self.secrets.values().map(|(record, _)| record).collect::<Vec<_>>()])
+impl Stock {
+    pub async fn take(&mut self, news: &mut News<'_>) -> Result<()> {
+        if news.has::<ModuleRecord>() || news.has::<VersionRecord>() {
+            self.modules = load_modules(news.reader()).await?.into();
+        }
+        let (digests, files) = news.of::<FileRecord>().await?;
+        digests.iter().for_each(|digest| _ = self.files.remove_mut(digest));
+        files.into_iter().for_each(|record| self.files.insert_mut(record.file.digest.clone(), record));
+        let (names, secrets) = news.of::<SecretRecord>().await?;
+        names.iter().for_each(|name| _ = self.secrets.remove_mut(name));
+        for record in secrets {
+            let hosts = record.secret.hosts.parse()?;
+            self.secrets.insert_mut(record.secret.name.clone(), (record, hosts));
+        }
+        for config in news.of::<HostConfig>().await?.1 {
+            let before = self.configs.get(&config.scope).map_or(0, |before| before.version);
+            self.config_version += i64::from(config.version) - i64::from(before);
+            self.configs.insert_mut(config.scope.clone(), config);
+        }
+        if news.has::<Shelf>() {
+            self.shelf = Arc::new(news.reader().document(SHELF_ID).await?.unwrap_or_default());
+        }
+        Ok(())
     }
 
     pub fn module(&self, name: &str) -> Result<&LiveModule> {
@@ -139,7 +143,7 @@ impl Stock {
     }
 
     pub fn file(&self, digest: &str) -> Result<&FileRecord> {
-        self.files.get(digest).map(Arc::as_ref).ok_or_else(|| no_such_file(digest))
+        self.files.get(digest).ok_or_else(|| no_such_file(digest))
     }
 
     /// Each variable with its secret, if this host may have them all.

@@ -64,11 +64,6 @@ impl Strangers {
         self.waiting.lock().count
     }
 
-    /// For HTTPS, whose server hands a connection over only after its handshake. Until then each takes one file.
-    pub fn most_handshakes(&self) -> usize {
-        2 * self.most
-    }
-
     /// `None` if the connection has gone already, or no file is left.
     pub fn admit(&self, socket: impl AsFd) -> Option<Stranger> {
         let stream = TcpStream::from(socket.as_fd().try_clone_to_owned().ok()?);

@@ -49,7 +49,7 @@ pub async fn deliver_for_ever(app: App) {
     let mut workers: HashMap<String, JoinHandle<()>> = HashMap::new();
     loop {
         workers.retain(|_, worker| !worker.is_finished());
-        for record in &app.directory().webhooks {
+        for record in app.directory().webhooks.iter() {
             workers
                 .entry(record.webhook.id.clone())
                 .or_insert_with(|| tokio::spawn(work(app.clone(), record.clone())));

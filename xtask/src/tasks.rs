@@ -105,6 +105,11 @@ pub fn bench(arguments: &[String]) -> Outcome {
         setup::node_packages()?;
         bench.env("CHROMIUM", setup::browser()?);
     }
+    if runs("rollouts") {
+        let next = target().join("next-agent");
+        std::fs::copy(dist::build_agent(&dist::linux(), Some(NEXT_VERSION))?, &next)?;
+        bench.env("NEXT_AGENT", next);
+    }
     if runs("memory") {
         bench.env("SHIPPED_AGENT", dist::build_agent(&dist::linux(), None)?);
     }

@@ -69,11 +69,15 @@ impl Target {
         }
     }
 
-    /// For a target that is about to be used or stored. A label that no host can have would exclude none,
-    /// so a stray quotation mark or comma in one is refused. What was stored earlier must still load.
+    /// For a target that is about to be used or stored. What was stored earlier must still load.
     pub fn typed(text: &str) -> Result<Self> {
         let target: Self = text.parse()?;
-        for term in target.terms() {
+        target.check_labels().map(|()| target)
+    }
+
+    /// A label that no host can have would exclude none, so a stray quotation mark or comma in one is refused.
+    pub fn check_labels(&self) -> Result<()> {
+        for term in self.terms() {
             let Self::Label(key, value) = term else { continue };
             let word = format!("{key}={value}");
             if let Some(stray) = word.chars().find(|c| !c.is_alphanumeric() && !"._-/:@+*?=".contains(*c)) {
@@ -82,7 +86,7 @@ impl Target {
                 )));
             }
         }
-        Ok(target)
+        Ok(())
     }
 
     /// A target that decides access. It may not use what a host reports, or a host could choose its own rules.

@@ -7,10 +7,10 @@ use crate::{Reader, Result, Transaction};
 const ROWS_AT_ONCE: usize = 1024;
 /// For tables whose rows may each hold megabytes.
 const LARGE_ROWS_AT_ONCE: usize = 16;
-const LARGE: [&str; 4] = ["chunks", "executions", "jobs", "queues"];
+const LARGE: [&str; 5] = ["chunks", "executions", "jobs", "queues", "tallies"];
 
 /// Each with its key, which is its first columns. The audit log is copied apart, since its index differs.
-const TABLES: [(&str, &str); 28] = [
+const TABLES: [(&str, &str); 30] = [
     ("settings", "id"),
     ("users", "id"),
     ("tokens", "id"),
@@ -31,7 +31,9 @@ const TABLES: [(&str, &str); 28] = [
     ("hosts", "id"),
     ("jobs", "id"),
     ("executions", "job_id, position"),
+    ("tallies", "job_id"),
     ("queues", "id"),
+    ("queue_briefs", "queue_id"),
     ("steps", "queue_id, slot"),
     ("drafts", "id"),
     ("cron_runs", "cron_id, scheduled_at, source"),

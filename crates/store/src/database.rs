@@ -36,7 +36,8 @@ const CACHED_STATEMENTS: usize = 256;
 /// A build works on a database with later ones than it knows, so each must suit the release before it. One
 /// that breaks still older builds has a name that ends in `_needs_N`, and those that lack number N refuse it.
 /// A build on trial must not apply such a one unless the database has number N already, or it could not be rolled back.
-const MIGRATIONS: [(&str, [&str; 2]); 2] = [migration!("0001", "initial"), migration!("0002", "cluster")];
+const MIGRATIONS: [(&str, [&str; 2]); 3] =
+    [migration!("0001", "initial"), migration!("0002", "cluster"), migration!("0003", "summaries")];
 
 #[derive(Clone)]
 pub enum Location {
@@ -71,7 +72,7 @@ pub(crate) enum Connection {
 }
 
 /// Every write is a method of this. Dropped without `commit`, it changes nothing.
-pub struct Transaction(Reader, pub(crate) Touched);
+pub struct Transaction(pub(crate) Reader, pub(crate) Touched);
 
 /// The table and id of each document that a transaction has put or deleted.
 pub(crate) type Touched = Vec<(&'static str, String)>;
@@ -294,6 +295,23 @@ impl DerefMut for Transaction {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_database_of_each_earlier_version_opens_with_its_rows() {
+        for applied in 1..MIGRATIONS.len() {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("db");
+            let mut old = SqliteConnectOptions::new().filename(&path).create_if_missing(true).connect().await.unwrap();
+            Migrator::with_migrations(migrator(0).iter().take(applied).cloned().collect()).run(&mut old).await.unwrap();
+            let (record, status) = (crate::queues::QueueRecord::default(), crate::queues::QueueStatus::default());
+            let insert = sqlx::query("INSERT INTO queues VALUES ('', 'failed', NULL, 1, ?, ?, '{}')");
+            let insert = insert.bind(serde_json::json!(status).to_string()).bind(serde_json::json!(record).to_string());
+            insert.execute(&mut old).await.unwrap();
+            sqlx::Connection::close(old).await.unwrap();
+            let mut reader = Store::open(&Location::Sqlite(path)).await.unwrap().read().await.unwrap();
+            assert_eq!(reader.queues(None, None, None, 9).await.unwrap(), [Default::default()]);
+        }
+    }
 
     #[tokio::test]
     async fn a_newer_database_opens_unless_a_migration_says_otherwise() {

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::crons::{CronRecord, CronVersion};
+use crate::database::Touched;
 use crate::files::FileRecord;
 use crate::releases::{AGENT_ROLLOUTS_ID, AgentRollouts, SHELF_ID, Shelf};
 use crate::sql::{Query, json, query};
@@ -175,8 +176,43 @@ impl Reader {
         Ok(self.genuine(query!("WHERE id = ?", id)).await?.pop())
     }
 
+    /// For whoever has read nothing yet.
+    pub fn everything(&mut self) -> News<'_> {
+        News { reader: self, touched: None }
+    }
+
     pub async fn directory_version(&mut self) -> Result<i64> {
         self.one(query!("SELECT version FROM directory"), |row| row.get(0)).await
+    }
+}
+
+/// The documents that a copy in memory must read again.
+pub struct News<'a> {
+    reader: &'a mut Reader,
+    /// `None` is all of them.
+    touched: Option<&'a Touched>,
+}
+
+impl News<'_> {
+    pub fn has<D: Document>(&self) -> bool {
+        self.touched.is_none_or(|touched| touched.iter().any(|(table, _)| *table == D::TABLE))
+    }
+
+    /// The ids to forget, and then the documents to add.
+    pub async fn of<D: Document>(&mut self) -> Result<(Vec<String>, Vec<D>)> {
+        let Some(touched) = self.touched else { return Ok((Vec::new(), self.reader.documents().await?)) };
+        let ids: Vec<String> =
+            touched.iter().filter(|(table, _)| *table == D::TABLE).map(|(_, id)| id.clone()).collect();
+        if ids.is_empty() {
+            return Ok(Default::default());
+        }
+        let condition = query!(format!("WHERE {}", self.reader.is_among("id")), json(&ids));
+        Ok((ids, self.reader.genuine(condition).await?))
+    }
+
+    /// For the kinds that are few, and so are read whole.
+    pub fn reader(&mut self) -> &mut Reader {
+        self.reader
     }
 }
 
@@ -197,12 +233,9 @@ impl Transaction {
         self.execute(query!(format!("DELETE FROM {} WHERE id = ?", D::TABLE), document.id())).await.map(drop)
     }
 
-    /// The ids of the documents of one kind that it has put or deleted, and those of them that are there now.
-    pub async fn changes<D: Document>(&mut self) -> Result<(Vec<String>, Vec<D>)> {
-        let ids: Vec<String> =
-            self.1.iter().filter(|(table, _)| *table == D::TABLE).map(|(_, id)| id.clone()).collect();
-        let condition = query!(format!("WHERE {}", self.is_among("id")), json(&ids));
-        Ok((ids, self.genuine(condition).await?))
+    /// What it has put or deleted.
+    pub fn news(&mut self) -> News<'_> {
+        News { reader: &mut self.0, touched: Some(&self.1) }
     }
 
     /// Locks the directory against other changes, and returns the version that it had.

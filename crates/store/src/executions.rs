@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use drover_model::Timestamp;
-use drover_model::jobs::{Counts, ExecutionState};
+use drover_model::jobs::ExecutionState;
 use serde::{Deserialize, Serialize};
 
 use crate::sql::{Row, json, query, values};
@@ -160,35 +160,6 @@ impl Reader {
             }
         }
         Ok(())
-    }
-
-    /// For each of the jobs that has executions on these hosts, or on any. Each is given with its number of hosts.
-    pub async fn counts(
-        &mut self,
-        jobs: &[(&str, u32)],
-        host_ids: Option<&[String]>,
-    ) -> Result<HashMap<String, Counts>> {
-        let mut counts: HashMap<String, Counts> = HashMap::new();
-        // A look-up costs about as much as reading past four rows.
-        let (wide, narrow): (Vec<_>, Vec<_>) =
-            jobs.iter().partition(|(_, total)| host_ids.is_some_and(|ids| 4 * ids.len() < *total as usize));
-        // The expression keeps the planner from looking up every pair of job and host.
-        for (jobs, host) in
-            [(wide, "host_id"), (narrow, "host_id || ''")].iter().filter(|(jobs, _)| !jobs.is_empty())
-        {
-            let job_ids: Vec<&str> = jobs.iter().map(|&(id, _)| id).collect();
-            let select =
-                format!("SELECT job_id, state, COUNT(*) FROM executions WHERE {}", self.is_among("job_id"));
-            let query = query!(select, json(&job_ids))
-                .and(&self.is_among(host), host_ids.as_ref().map(json))
-                .then(query!("GROUP BY job_id, state"));
-            for (job_id, state, count) in
-                self.all(query, |row| Ok((row.get(0)?, row.word(1)?, row.get::<i64>(2)?))).await?
-            {
-                counts.entry(job_id).or_default().0.insert(state, count as u32);
-            }
-        }
-        Ok(counts)
     }
 }
 

@@ -178,19 +178,33 @@ impl Reader {
         ids: Range<&str>,
         host_ids: Option<&[String]>,
     ) -> Result<Vec<(JobState, u32)>> {
+        let is_wanted = |state: &&JobState| host_ids.is_none() || **state != JobState::Succeeded;
         // Naming each state lets the index on state and id answer alone.
-        let states: Vec<String> = JobState::ALL.iter().map(|state| format!("'{state}'")).collect();
-        let select = query!("SELECT state, COUNT(*) FROM jobs WHERE TRUE");
-        let query = match host_ids {
-            Some(host_ids) => self.and_run_by(select, host_ids, ids),
-            None => select.then(query!(
-                format!("AND state IN ({}) AND id >= ? AND id < ?", states.join(",")),
-                ids.start,
-                ids.end
-            )),
-        };
-        self.all(query.then(query!("GROUP BY state")), |row| Ok((row.word(0)?, row.get::<i64>(1)? as u32)))
-            .await
+        let states: Vec<String> =
+            JobState::ALL.iter().filter(is_wanted).map(|state| format!("'{state}'")).collect();
+        let select = format!(
+            "SELECT state, COUNT(*) FROM jobs WHERE state IN ({}) AND id >= ? AND id < ?",
+            states.join(",")
+        );
+        let (select, by_state) = (query!(select, ids.start, ids.end), query!("GROUP BY state"));
+        let read = |row: &Row| Ok((row.word(0)?, row.get::<i64>(1)? as u32));
+        let Some(host_ids) = host_ids else { return self.all(select.then(by_state), read).await };
+        // Most jobs succeed, and those are counted as what is left of all that the hosts have run.
+        let all = format!(
+            "UNION ALL SELECT 'succeeded', COUNT(DISTINCT job_id) FROM executions WHERE {} AND job_id >= ? AND job_id < ?",
+            self.is_among("host_id")
+        );
+        let query = self.and_on(select, host_ids).then(by_state).then(query!(
+            all,
+            json(&host_ids),
+            ids.start,
+            ids.end
+        ));
+        let mut counts = self.all(query, read).await?;
+        let all: u32 =
+            counts.extract_if(.., |(state, _)| *state == JobState::Succeeded).map(|(_, all)| all).sum();
+        counts.push((JobState::Succeeded, all - counts.iter().map(|(_, count)| count).sum::<u32>()));
+        Ok(counts)
     }
 
     /// Newest first.
@@ -286,7 +300,7 @@ impl Transaction {
             has_room.then_some(id)
         });
         let ids: Vec<String> = some.collect();
-        self.delete_among(&[("executions", "job_id"), ("jobs", "id")], &ids).await?;
+        self.delete_among(&[("executions", "job_id"), ("tallies", "job_id"), ("jobs", "id")], &ids).await?;
         Ok(ids.len())
     }
 }

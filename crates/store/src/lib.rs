@@ -18,6 +18,7 @@ pub mod queues;
 pub mod records;
 pub mod releases;
 mod sql;
+pub mod tallies;
 #[cfg(test)]
 mod tests;
 

@@ -1,6 +1,6 @@
 //! Queues, their steps, and draft steps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::Timestamp;
@@ -8,7 +8,7 @@ use drover_model::jobs::ExecutionState;
 use drover_model::queues::{LostAs, QueueSpec, QueueState, StepSpec, StepState};
 use serde::{Deserialize, Serialize};
 
-use crate::clearance::Clearance;
+use crate::clearance::{Clearance, Reach};
 use crate::crons::Firing;
 use crate::executions::ExecutionRow;
 use crate::jobs::{Once, Owner, Params};
@@ -92,6 +92,7 @@ pub struct DraftRow {
     pub step: StepSpec,
 }
 
+const BRIEF_HOSTS: usize = 16;
 const SELECT: &str = "SELECT record, status, spec FROM queues";
 
 fn read(row: &Row) -> Result<QueueRow> {
@@ -127,22 +128,27 @@ impl Reader {
         .await
     }
 
-    /// Newest first. `mentions` are ids of hosts or users: a queue that has none of them is left out unread.
+    /// Newest first, each with whether it is a brief. `mentions` are ids of hosts or users: a queue that has
+    /// none of them may be left out unread.
     pub async fn queues(
         &mut self,
         state: Option<QueueState>,
         mentions: Option<&[String]>,
         before_id: Option<&str>,
         limit: usize,
-    ) -> Result<Vec<QueueRow>> {
-        let mut query = query!("SELECT record, status, '{}' FROM queues WHERE TRUE")
-            .and("state = ?", state.map(QueueState::as_str))
-            .and("id < ?", before_id);
+    ) -> Result<Vec<(QueueRow, bool)>> {
+        let select = "SELECT COALESCE(brief.record, queues.record), COALESCE(brief.status, queues.status), '{}', brief.ended_at
+            FROM queues LEFT JOIN queue_briefs brief ON queue_id = id AND brief.ended_at = queues.ended_at WHERE TRUE";
+        let mut query =
+            query!(select).and("state = ?", state.map(QueueState::as_str)).and("id < ?", before_id);
         if let Some(ids) = mentions {
-            let any = ids.iter().map(|id| query!("OR status LIKE ?", format!("%{id}%")));
-            query = any.fold(query.then(query!("AND (FALSE")), Query::then).then(query!(")"));
+            let any = ids
+                .iter()
+                .map(|id| query!("OR queues.status LIKE ?", format!("%{id}%")));
+            query = any.fold(query.then(query!("AND (brief.ended_at IS NOT NULL")), Query::then).then(query!(")"));
         }
-        self.all(query.then(query!("ORDER BY id DESC LIMIT ?", limit as i64)), read).await
+        let query = query.then(query!("ORDER BY id DESC LIMIT ?", limit as i64));
+        self.all(query, |row| Ok((read(row)?, row.get::<Option<i64>>(3)?.is_some()))).await
     }
 
     /// One for each slot.
@@ -177,6 +183,29 @@ impl QueueRow {
     pub fn slots(&self) -> usize {
         self.spec.steps().len() * self.record.subjects.len().max(1)
     }
+
+    /// Of a wide queue that has ended: all that a list shows of it, and a few of its hosts.
+    /// Whoever may not see this may not see the queue.
+    fn brief(&self) -> Option<Vec<Value>> {
+        let (clearance, ended_at) = (&self.status.clearance, self.status.ended_at?);
+        let some = |ids: &BTreeSet<String>| ids.iter().take(BRIEF_HOSTS).cloned().collect();
+        let mut sets = clearance.reach.iter().map(|reach| &reach.host_ids).chain([&clearance.subjects]);
+        sets.find(|ids| ids.len() > BRIEF_HOSTS)?;
+        let reach =
+            clearance.reach.iter().map(|reach| Reach { host_ids: some(&reach.host_ids), ..reach.clone() });
+        let clearance = Clearance {
+            reach: reach.collect(),
+            subjects: some(&clearance.subjects),
+            granted_as: clearance.granted_as.clone(),
+            approval: clearance.approval.clone(),
+            ..Clearance::default()
+        };
+        let (record, status) = (
+            QueueRecord { subjects: Vec::new(), ..(*self.record).clone() },
+            QueueStatus { clearance: clearance.into(), ..self.status.clone() },
+        );
+        Some(values![&record.id, ended_at.0, json(&record), json(&status)])
+    }
 }
 
 impl Transaction {
@@ -193,11 +222,20 @@ impl Transaction {
             rows.collect(),
             "",
         )
-        .await
+        .await?;
+        self.put_briefs(queues).await
     }
 
     pub async fn update_queues(&mut self, queues: &[QueueRow]) -> Result<()> {
-        self.update_statuses("queues", queues.iter().map(status_values).collect()).await
+        self.update_statuses("queues", queues.iter().map(status_values).collect()).await?;
+        self.put_briefs(queues).await
+    }
+
+    async fn put_briefs(&mut self, queues: &[QueueRow]) -> Result<()> {
+        let replace =
+            "ON CONFLICT (queue_id) DO UPDATE SET ended_at = excluded.ended_at, status = excluded.status";
+        let rows = queues.iter().filter_map(QueueRow::brief).collect();
+        self.for_rows("INSERT INTO queue_briefs (queue_id, ended_at, record, status)", rows, replace).await
     }
 
     /// Each with its queue's id and its slot.
@@ -229,7 +267,11 @@ impl Transaction {
         let abandoned = "SELECT queue_id FROM drafts WHERE queue_id < ? AND NOT EXISTS (SELECT 1 FROM queues WHERE queues.id = queue_id)
                          GROUP BY queue_id HAVING MAX(id) < ? LIMIT 20";
         ids.extend(self.all(query!(abandoned, ids_below, ids_below), |row| row.get::<String>(0)).await?);
-        self.delete_among(&[("steps", "queue_id"), ("drafts", "queue_id"), ("queues", "id")], &ids).await?;
+        self.delete_among(
+            &[("steps", "queue_id"), ("drafts", "queue_id"), ("queue_briefs", "queue_id"), ("queues", "id")],
+            &ids,
+        )
+        .await?;
         Ok(ids.len())
     }
 }

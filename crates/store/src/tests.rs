@@ -8,12 +8,14 @@ use drover_model::queues::{QueueSpec, QueueState, StepSpec, StepState};
 use drover_model::system::Delivery;
 
 use crate::audit::*;
+use crate::clearance::*;
 use crate::crons::*;
 use crate::deliveries::*;
 use crate::executions::*;
 use crate::hosts::*;
 use crate::jobs::*;
 use crate::queues::*;
+use crate::tallies::*;
 use crate::*;
 
 macro_rules! on_both {
@@ -40,6 +42,11 @@ macro_rules! on_both {
 
 fn job(id: &str) -> JobRow {
     JobRow { record: JobRecord { id: id.into(), ..Default::default() }.into(), ..Default::default() }
+}
+
+fn ended_job(id: &str, executions: &[ExecutionRow]) -> JobRow {
+    let counts = executions.iter().map(|execution| execution.state).collect();
+    JobRow { status: JobStatus { state: JobState::Failed, counts, ..Default::default() }, ..job(id) }
 }
 
 fn execution(job_id: &str, position: u32, state: ExecutionState) -> ExecutionRow {
@@ -128,9 +135,53 @@ on_both! {
         let mut read = tx.executions("a", ExecutionFilter { limit: Some(2), ..Default::default() }).await.unwrap();
         tx.fill_output(read.iter_mut().collect()).await.unwrap();
         assert_eq!(read, [ended, execution("a", 1, ExecutionState::Failed)]);
-        assert_eq!(tx.counts(&[("a", 300)], None).await.unwrap()["a"].to_string(), "1 succeeded, 299 failed");
+        assert_eq!(tx.counts(&[&job("a")], None).await.unwrap()["a"].to_string(), "1 succeeded, 299 failed");
         for width in [1, 300] {
-            assert_eq!(tx.counts(&[("a", width)], Some(&["h7".into()])).await.unwrap()["a"].to_string(), "1 failed");
+            let job = ended_job("a", &vec![execution("a", 0, ExecutionState::Failed); width]);
+            assert_eq!(tx.counts(&[&job], Some(&["h7".into()])).await.unwrap()["a"].to_string(), "1 failed");
+        }
+    }
+
+    async fn a_tally_counts_some_hosts_until_it_is_out_of_date(store) {
+        let host_id = |number: u32| uuid::Uuid::from_u128(u128::from(number.reverse_bits()) << 90).to_string();
+        let state = |number: u32| if number.is_multiple_of(4) { ExecutionState::Lost } else { ExecutionState::Succeeded };
+        let mut rows: Vec<_> = (0..40).map(|at| ExecutionRow { host_id: host_id(at), ..execution("a", at, state(at)) }).collect();
+        let mut tx = store.begin().await.unwrap();
+        tx.put_tallies(Tally::of(&rows).into_iter().collect()).await.unwrap();
+        let some: Vec<String> = (30..50).map(host_id).collect();
+        let count = async |tx: &mut Transaction, rows: &[ExecutionRow], hosts: &[String]| {
+            tx.counts(&[&ended_job("a", rows)], Some(hosts)).await.unwrap().get("a").map(ToString::to_string)
+        };
+        assert_eq!(count(&mut tx, &rows, &some).await.unwrap(), "8 succeeded, 2 lost");
+        assert_eq!(count(&mut tx, &rows, &some[10..]).await, None);
+        rows[32].state = ExecutionState::Failed;
+        tx.put_executions(rows.clone()).await.unwrap();
+        assert_eq!(count(&mut tx, &rows, &some).await.unwrap(), "8 succeeded, 1 failed, 1 lost");
+    }
+
+    async fn jobs_are_counted_once_on_some_hosts(store) {
+        let states = [("a", JobState::Succeeded), ("b", JobState::Failed), ("c", JobState::Succeeded), ("d", JobState::Failed)];
+        let jobs = states.map(|(id, state)| JobRow { status: JobStatus { state, ..Default::default() }, ..job(id) });
+        let on = [("a", 0), ("a", 1), ("b", 0), ("b", 1), ("c", 2), ("d", 2)];
+        let mut tx = store.begin().await.unwrap();
+        tx.insert_jobs(&jobs).await.unwrap();
+        tx.put_executions(on.map(|(id, host)| execution(id, host, ExecutionState::Failed)).into()).await.unwrap();
+        let hosts = ["h0".into(), "h1".into()];
+        assert_eq!(tx.count_jobs("a".."z", Some(&hosts)).await.unwrap(), [(JobState::Failed, 1), (JobState::Succeeded, 1)]);
+        assert_eq!(tx.count_jobs("c".."z", Some(&hosts)).await.unwrap(), [(JobState::Succeeded, 0)]);
+    }
+
+    async fn a_wide_queue_is_listed_in_brief_only_while_it_has_ended(store) {
+        let reach = Reach { host_ids: (0..99).map(|number| format!("h{number}")).collect(), ..Default::default() };
+        let mut queue = QueueRow::default();
+        queue.status.clearance = Clearance { reach: vec![reach], ..Default::default() }.into();
+        let mut tx = store.begin().await.unwrap();
+        tx.insert_queues(&[queue.clone()]).await.unwrap();
+        for (state, ended_at, hosts) in [(QueueState::Failed, Some(5), 16), (QueueState::Running, None, 99), (QueueState::Succeeded, Some(6), 16)] {
+            (queue.status.state, queue.status.ended_at) = (state, ended_at.map(Timestamp));
+            tx.update_queues(&[queue.clone()]).await.unwrap();
+            let (listed, is_brief) = tx.queues(None, None, None, 9).await.unwrap().remove(0);
+            assert_eq!((listed.status.state, listed.status.clearance.host_ids().len(), is_brief), (state, hosts, hosts < 99));
         }
     }
 

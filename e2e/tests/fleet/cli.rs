@@ -111,6 +111,21 @@ fn the_demo_runs_a_command_on_five_hosts() {
 }
 
 #[test]
+fn keys_and_tokens_work_as_a_windows_editor_saves_them() {
+    let mut fleet = Fleet::of(0);
+    let saved = |text: &str| format!("\u{feff}{}\r\n", text.trim());
+    let key = fleet.data().join("master.key");
+    std::fs::write(&key, saved(&std::fs::read_to_string(&key).unwrap())).unwrap();
+    fleet.restart();
+    let whoami = Fleet::finish(fleet.drover(&["whoami"]).env("DROVER_TOKEN", saved(&fleet.token)), "");
+    assert!(whoami.ok().starts_with("admin"));
+    let mut enrol = std::process::Command::new(binary("drover-agent"));
+    enrol.args(["--enrol", "--name=h1", "--join", &saved(&fleet.join_token(json!({}))), "--data"]);
+    Fleet::finish(enrol.arg(fleet.path("h1")), "").ok();
+    assert_eq!(fleet.host("h1")["name"], "h1");
+}
+
+#[test]
 fn the_server_takes_a_config_file_and_serves_https_with_a_certificate_from_its_own_ca() {
     let fleet = Fleet::of(0);
     let port = free_port();

@@ -101,3 +101,24 @@ fn a_check_names_the_line_and_hints_come_only_when_asked_for() {
     }
     eventually("one queue waits", || column(&api.list("/queues?waiting=true"), "name") == "due");
 }
+
+#[test]
+fn lists_of_wide_work_show_each_caller_their_own_share() {
+    let fleet = Fleet::of(20);
+    let steps = json!([{"id": "all", "target": "*", "run": "test $DROVER_HOST != h12"}]);
+    fleet.api.post("/queues?wait=60", json!({"steps": steps})).ok();
+    // The queue's brief has the 16 hosts that enrolled first.
+    let mut hosts = fleet.api.list("/hosts");
+    hosts.sort_by_key(|host| host["id"].to_string());
+    let last = hosts.iter().rev().find(|host| host["name"] != "h12").unwrap()["name"].as_str().unwrap();
+    for (name, hosts, queues, counts) in [
+        ("every", "h*", 1, json!({"succeeded": 19, "failed": 1})),
+        ("most", &format!("not {last}"), 0, json!({"succeeded": 18, "failed": 1})),
+        ("some", "h1*", 0, json!({"succeeded": 10, "failed": 1})),
+        ("two", "h1,h2", 0, json!({"succeeded": 2})),
+    ] {
+        let user = fleet.user(name, &operator(hosts));
+        assert_eq!((user.list("/queues").len(), &user.list("/jobs")[0]["counts"]), (queues, &counts), "{name}");
+    }
+    assert_eq!(fleet.api.list("/queues")[0]["state"], "failed");
+}

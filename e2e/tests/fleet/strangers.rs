@@ -1,6 +1,6 @@
 //! Connections that never say who they are.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::net::TcpStream;
 
 use drover_e2e::*;
@@ -40,4 +40,29 @@ fn more_idle_and_slow_connections_than_there_are_files_starve_nobody() {
     assert!(events.any(|event| event["state"] == "succeeded"), "a stream that was open stays open");
     let log = fleet.scheduler.log();
     assert!(!log.contains("Too many open files") && !log.contains("is offline"), "{log}");
+}
+
+#[test]
+fn unfinished_https_handshakes_give_way_to_a_newcomer() {
+    let mut fleet = Fleet::of(0);
+    fleet.scheduler.flags.iter_mut().for_each(|flag| *flag = flag.replace("--listen=127.0.0.1", "--listen=0.0.0.0"));
+    fleet.scheduler.respawn_within(&format!("--nofile={OPEN_FILES}"));
+    let whoami = || {
+        let mut drover = fleet.drover(&["whoami"]);
+        drover.env("DROVER_URL", fleet.api.url.replace("http:", "https:")).env("DROVER_CA", "scheduler/ca.pem");
+        Fleet::finish(&mut drover, "")
+    };
+    eventually("it serves HTTPS", || whoami().code == 0);
+
+    let connect = |_| {
+        let mut stream = TcpStream::connect(fleet.api.url.replace("http://", "")).unwrap();
+        let _ = stream.write_all(b"\x16\x03\x01\x02\x00");
+        stream.set_nonblocking(true).map(|()| stream).unwrap()
+    };
+    let held: Vec<TcpStream> = (0..OPEN_FILES + OPEN_FILES / 2).map(connect).collect();
+    assert!(whoami().ok().starts_with("admin"));
+    // Each waits for a byte until it is cut. The newcomer did not have to outlast them.
+    let is_open = |stream: &TcpStream| stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+    assert_eq!((is_open(&held[0]), is_open(&held[held.len() - 1])), (false, true));
+    assert!(held.iter().filter(|stream| is_open(stream)).count() <= OPEN_FILES / 8);
 }

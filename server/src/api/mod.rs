@@ -3,26 +3,22 @@
 mod auth;
 mod graphql;
 mod install;
+mod listener;
 mod openapi;
 mod pages;
 mod rest;
 mod sso;
 pub mod thrift;
 
-use std::any::Any;
-use std::net::TcpListener;
-
-use actix_tls::accept::rustls_0_23::TlsStream;
-use actix_web::dev::Extensions;
+use actix_web::dev::{ServiceFactory, ServiceRequest, ServiceResponse};
 use actix_web::http::{StatusCode, header};
 use actix_web::middleware::DefaultHeaders;
 use actix_web::web::{self, Data};
-use actix_web::{HttpRequest, HttpResponse, HttpServer, ResponseError};
-use drover_link::tls::{self, Credentials};
+use actix_web::{HttpRequest, HttpResponse, ResponseError};
 use drover_model::{API_ROOT, Error, ErrorKind, Problem};
-use tokio::net::TcpStream;
 
 pub use self::graphql::sdl as graphql_schema;
+pub use self::listener::serve;
 pub use self::openapi::document as openapi;
 pub use self::pages::{Asset, NO_DASHBOARD};
 use crate::app::App;
@@ -104,63 +100,40 @@ async fn metrics(app: Data<App>, request: HttpRequest) -> Reply {
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }
 
-pub fn serve(
+fn routes(
     app: App,
-    listener: TcpListener,
-    https: Option<Credentials>,
     dashboard: &'static [Asset],
-) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
-    let (admitting, workers) = (app.clone(), std::thread::available_parallelism()?.get());
-    let handshakes_each = app.strangers.most_handshakes().div_ceil(workers);
-    let admit = move |connection: &dyn Any, data: &mut Extensions| {
-        let socket = connection
-            .downcast_ref::<TcpStream>()
-            .or_else(|| Some(connection.downcast_ref::<TlsStream<TcpStream>>()?.get_ref().0));
-        socket.and_then(|socket| admitting.strangers.admit(socket)).map(|stranger| data.insert(stranger));
-    };
-    let server = HttpServer::new(move || {
-        let headers = DefaultHeaders::new()
-            .add((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
-            .add((header::CACHE_CONTROL, "no-store"))
-            .add((header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"));
-        let api = web::scope(API_ROOT)
-            .configure(rest::routes)
-            .configure(sso::routes)
-            .route("/openapi.json", web::get().to(async || HttpResponse::Ok().json(openapi())))
-            .route("/docs", web::get().to(async || pages::explorer("swagger-ui")))
-            .default_service(web::to(async || {
-                Reply::Err(Error::not_found("there is no such route; see /api/v1/docs").into())
-            }));
-        actix_web::App::new()
-            .app_data(Data::new(app.clone()))
-            .wrap(headers)
-            .service(api)
-            .configure(graphql::routes)
-            .configure(install::routes)
-            .route("/healthz", web::get().to(async || "ok\n"))
-            .route("/readyz", web::get().to(readiness))
-            .route("/metrics", web::get().to(metrics))
-            .default_service(web::to(move |request: HttpRequest| {
-                std::future::ready(pages::serve(&request, dashboard))
-            }))
-    });
-    // Without the last, a viewer that has gone would be noticed only at the next write.
-    let server = server
-        .on_connect(admit)
-        .workers(workers)
-        .max_connection_rate(handshakes_each)
-        .disable_signals()
-        .tcp_nodelay(true)
-        .keep_alive(std::time::Duration::from_secs(75))
-        .h1_allow_half_closed(false);
-    let server = match https {
-        None => server.listen(listener)?,
-        Some(Credentials { chain, key }) => {
-            let config = rustls::ServerConfig::builder_with_provider(tls::provider())
-                .with_safe_default_protocol_versions()?;
-            server.listen_rustls_0_23(listener, config.with_no_client_auth().with_single_cert(chain, key)?)?
-        }
-    };
-    let running = server.run();
-    Ok(async { Ok(running.await?) })
+) -> actix_web::App<
+    impl ServiceFactory<
+        ServiceRequest,
+        Config = (),
+        Response = ServiceResponse,
+        Error = actix_web::Error,
+        InitError = (),
+    >,
+> {
+    let headers = DefaultHeaders::new()
+        .add((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .add((header::CACHE_CONTROL, "no-store"))
+        .add((header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"));
+    let api = web::scope(API_ROOT)
+        .configure(rest::routes)
+        .configure(sso::routes)
+        .route("/openapi.json", web::get().to(async || HttpResponse::Ok().json(openapi())))
+        .route("/docs", web::get().to(async || pages::explorer("swagger-ui")))
+        .default_service(web::to(async || {
+            Reply::Err(Error::not_found("there is no such route; see /api/v1/docs").into())
+        }));
+    actix_web::App::new()
+        .app_data(Data::new(app))
+        .wrap(headers)
+        .service(api)
+        .configure(graphql::routes)
+        .configure(install::routes)
+        .route("/healthz", web::get().to(async || "ok\n"))
+        .route("/readyz", web::get().to(readiness))
+        .route("/metrics", web::get().to(metrics))
+        .default_service(web::to(move |request: HttpRequest| {
+            std::future::ready(pages::serve(&request, dashboard))
+        }))
 }

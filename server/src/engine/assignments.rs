@@ -96,7 +96,7 @@ fn verdicts<'a>(cron: &LiveCron, planner: Planner<'a>) -> BTreeMap<&'a String, R
         ..Clearance::default()
     };
     let (rules, stock) = (planner.rules_over(&whole), &planner.directory.stock);
-    let flaw = Target::typed(&job.target).map(drop).map_err(|error| error.message);
+    let flaw = target.check_labels().map_err(|error| error.message);
     let verdict = |host: &Host| {
         flaw.clone()?;
         let user = planner.user_on(host, Kind { module: &job.module, queue: None }, &whole.reach[0]);
@@ -195,8 +195,8 @@ impl Turn<'_> {
     pub fn review_assignments(&mut self) {
         let (changed, with_new_facts) =
             (std::mem::take(&mut self.hosts.changed), std::mem::take(&mut self.hosts.with_new_facts));
-        let has_new_access = self.work.access_digest != self.directory.access_digest;
-        self.work.access_digest.clone_from(&self.directory.access_digest);
+        let has_new_access = self.work.access_version != Some(self.directory.access_version);
+        self.work.access_version = Some(self.directory.access_version);
         // Hosts need a moment to come back, and to report, after an outage of the scheduler.
         let has_settled = self.now_ms >= self.work.loaded_ms + AWAY_MS;
         let now = now();
@@ -300,7 +300,7 @@ impl Turn<'_> {
     pub fn plan_cron_sets(&mut self) {
         // Or a host could be sent a version of a module that nobody has approved.
         let is_stale =
-            self.work.access_digest != self.directory.access_digest || !self.hosts.changed.is_empty();
+            self.work.access_version != Some(self.directory.access_version) || !self.hosts.changed.is_empty();
         if is_stale && !self.changes.hosts_to_assign.is_empty() {
             self.review_assignments();
         }

@@ -19,6 +19,7 @@ use drover_store::documents::version_key;
 use drover_store::executions::ExecutionRow;
 use drover_store::jobs::JobRow;
 use drover_store::records::RecordRow;
+use drover_store::tallies::Tally;
 use drover_store::{Result, Transaction};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
@@ -135,6 +136,7 @@ impl State {
                 changes.handed_over.insert(id.clone(), (job.row.clone(), job.executions.clone()).into());
             }
         }
+        let tallies = changes.ended.iter().filter_map(|id| Tally::of(&jobs[id].executions)).collect();
         let executions = changes.executions.iter().map(|(id, position)| {
             let execution =
                 &mut jobs.get_mut(id).expect("it stays until the turn ends").executions[*position as usize];
@@ -156,6 +158,7 @@ impl State {
         transaction.insert_jobs(&inserted).await?;
         transaction.update_jobs(&updated).await?;
         transaction.put_executions(executions).await?;
+        transaction.put_tallies(tallies).await?;
         transaction.insert_records(take(&mut changes.records)).await?;
         transaction.put_contacts(&contacts).await?;
         store_queues(&mut transaction, changes, &self.work.queues).await?;

@@ -89,7 +89,7 @@ pub struct Work {
     /// By `QUEUE/STEP`: the queues that wait for it.
     pub watchers: HashMap<String, BTreeSet<Arc<str>>>,
     /// The access under which crons were last assigned to hosts.
-    pub access_digest: String,
+    pub access_version: Option<i64>,
     /// The versions of the directory and the fleet when every host's settings were last looked at.
     pub settings_as_of: Option<(i64, u64)>,
     /// On the ready clock.

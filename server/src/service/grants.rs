@@ -93,7 +93,7 @@ pub async fn remove_role(app: App, caller: Caller, operation: RemoveRole) -> Res
     let mut change = app.change_directory().await?;
     let role = custom_role(&change.before, &operation.name)?
         .ok_or_else(|| Error::not_found("there is no such role"))?;
-    if change.before.grants.iter().any(|grant| grant.role == role.name) {
+    if change.before.grants.values().any(|grant| grant.role == role.name) {
         return Err(Error::conflict("a grant still gives this role"));
     }
     change.transaction.delete(&role).await?;
@@ -166,9 +166,11 @@ pub async fn list(
 ) -> Result<Page<Grant>> {
     require_insight(&caller)?;
     let directory = app.directory();
-    let grants =
-        user.map_or(Ok(&directory.grants), |name| directory.member(&name).map(|member| &member.grants))?;
-    Page::of(grants.clone(), cursor, limit, |grant| grant.id.clone())
+    let grants = match user {
+        Some(name) => directory.member(&name)?.grants.clone(),
+        None => directory.grants.values().cloned().collect(),
+    };
+    Page::of(grants, cursor, limit, |grant| grant.id.clone())
 }
 
 pub async fn remove(app: App, caller: Caller, operation: RemoveGrant) -> Result<Grant> {

@@ -13,6 +13,7 @@ use drover_model::{Error, ErrorKind, Page, Result, page_size};
 use drover_store::Reader;
 use drover_store::executions::{ExecutionFilter, ExecutionRow, StreamSizes};
 use drover_store::jobs::{JobFilter, JobRow};
+use drover_store::tallies::WIDE_FROM_HOSTS;
 use serde_json::json;
 
 use crate::app::App;
@@ -21,8 +22,6 @@ use crate::code_page::decode;
 use crate::events::{EndedJob, Ending};
 use crate::keys::sha256;
 
-/// Counting the part of a narrower job that someone can see takes no time worth saving.
-const REMEMBERED_FROM_HOSTS: u32 = 16;
 const MAX_WAIT_S: u32 = 3600;
 const PAGE_OUTPUT_BYTES: u64 = 8 << 20;
 
@@ -142,7 +141,7 @@ async fn count(
     let hosts = LazyLock::new(|| sha256(visible.unwrap_or_default().concat()));
     // Once a job has ended, only a late result changes it, and that changes its own counts too.
     let key = |JobRow { record, status, .. }: &JobRow| {
-        (status.state.is_final() && status.counts.total() >= REMEMBERED_FROM_HOSTS)
+        (status.state.is_final() && status.counts.total() >= WIDE_FROM_HOSTS)
             .then(|| format!("{} {} {}", record.id, status.counts, *hosts))
     };
     let known = |row: &JobRow| match visible {
@@ -156,8 +155,7 @@ async fn count(
             None => unknown.push(row),
         }
     }
-    let widths: Vec<_> = unknown.iter().map(|row| (&*row.record.id, row.status.counts.total())).collect();
-    counts.extend(reader.counts(&widths, visible).await?);
+    counts.extend(reader.counts(&unknown, visible).await?);
     for (row, key) in unknown.into_iter().filter_map(|row| Some((row, key(row)?))) {
         app.guards.counts.put(key, counts.get(&row.record.id).cloned().unwrap_or_default());
     }

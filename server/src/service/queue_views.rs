@@ -85,6 +85,17 @@ pub fn describe(app: &App, caller: &Caller, queue: &QueueRow, steps: Vec<StepSta
     }
 }
 
+async fn is_listed(app: &App, caller: &Caller, queue: &QueueRow, is_brief: bool) -> Result<bool> {
+    if !is_brief || caller.is_whole(&queue.status.owner) || caller.rights.has_everywhere(Permission::View) {
+        return Ok(is_visible(app, caller, queue));
+    }
+    if app.plan(&caller.rights, |planner| planner.reads_hosts(&queue.status.clearance)) == Some(false) {
+        return Ok(false);
+    }
+    let whole = app.store.read().await?.queue(&queue.record.id).await?;
+    Ok(whole.is_some_and(|whole| is_visible(app, caller, &whole)))
+}
+
 async fn waits_for_a_person(app: &App, listed: &QueueRow) -> Result<bool> {
     let mut reader = app.store.read().await?;
     // The row of a list has no steps.
@@ -103,7 +114,7 @@ pub async fn list(
     let (size, mut found) = (page_size(limit)?, Vec::new());
     let (mut at_once, mut searched, only_waiting) = (size + 1, 0, waiting == Some(true));
     let state = state.or(only_waiting.then_some(QueueState::Running));
-    let is_named = |queue: &&QueueRow| name.is_none() || queue.record.name == name;
+    let is_named = |queue: &QueueRow| name.is_none() || queue.record.name == name;
     // Whoever sees few hosts can see few queues, and the search for those is long.
     let mut mentions =
         app.fleet.read().visible_ids(&caller.rights, None).filter(|ids| ids.len() <= FEW_HOSTS);
@@ -113,12 +124,15 @@ pub async fn list(
     while found.len() <= size {
         let rows =
             app.store.read().await?.queues(state, mentions.as_deref(), cursor.as_deref(), at_once).await?;
-        for queue in rows.iter().filter(is_named).filter(|queue| is_visible(&app, &caller, queue)) {
-            if !only_waiting || waits_for_a_person(&app, queue).await? {
+        for (queue, is_brief) in rows.iter().filter(|(queue, _)| is_named(queue)) {
+            if found.len() <= size
+                && is_listed(&app, &caller, queue, *is_brief).await?
+                && (!only_waiting || waits_for_a_person(&app, queue).await?)
+            {
                 found.push(summary(&caller, queue));
             }
         }
-        let Some(last) = rows.last().filter(|_| rows.len() == at_once) else { break };
+        let Some((last, _)) = rows.last().filter(|_| rows.len() == at_once) else { break };
         (cursor, at_once) = (Some(last.record.id.clone()), at_once.max(500));
         searched += rows.len();
         if name.is_some() && searched >= MAX_SEARCHED && found.len() <= size {

@@ -168,8 +168,12 @@ pub async fn groups(
 ) -> Result<Page<Group>> {
     grants::require_insight(&caller)?;
     let directory = app.directory();
-    let mut groups: BTreeMap<&String, BTreeSet<&String>> =
-        directory.grants.iter().flat_map(|grant| &grant.group).map(|name| (name, BTreeSet::new())).collect();
+    let mut groups: BTreeMap<&String, BTreeSet<&String>> = directory
+        .grants
+        .values()
+        .flat_map(|grant| &grant.group)
+        .map(|name| (name, BTreeSet::new()))
+        .collect();
     for user in directory.members.values().map(|member| member.user()) {
         user.groups.iter().for_each(|group| _ = groups.entry(group).or_default().insert(&user.name));
     }

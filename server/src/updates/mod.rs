@@ -17,7 +17,7 @@ use crate::fleet::Host;
 /// Commits what `edit` makes of the shelf, with the entry that it returns.
 pub async fn change<T>(app: &App, edit: impl FnOnce(&mut Shelf) -> Result<(T, Entry)>) -> Result<T> {
     let mut change = app.change_directory().await?;
-    let mut shelf = change.before.stock.shelf.clone();
+    let mut shelf = (*change.before.stock.shelf).clone();
     let (outcome, entry) = edit(&mut shelf)?;
     // An upload may have been pruned since it was looked at.
     let added = shelf.releases.last().filter(|release| !change.before.stock.shelf.releases.contains(release));

@@ -1,0 +1,7 @@
+-- Both tables only spare a list the reading of wide work. A row that is missing or out of date is passed over.
+
+-- An ended job's hosts, 16 bytes each. `sizes` says how many are in each state, in their order.
+CREATE TABLE tallies (job_id TEXT COLLATE "C" PRIMARY KEY, sizes TEXT NOT NULL, host_ids BYTEA NOT NULL);
+
+-- An ended queue with only a few of its hosts.
+CREATE TABLE queue_briefs (queue_id TEXT COLLATE "C" PRIMARY KEY, ended_at BIGINT NOT NULL, record TEXT NOT NULL, status TEXT NOT NULL);
