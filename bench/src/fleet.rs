@@ -33,7 +33,8 @@ pub fn ten_thousand(bench: &Bench) {
     row("a backup over the API; its restore", format!("{backup:.1} s; {restore:.1} s ({sizes})"));
 
     let postgres = Postgres::start();
-    let words = ["migrate", "--data=restored", "--key-file", &key.to_string_lossy(), "--database", &postgres.url()];
+    let words =
+        ["migrate", "--data=restored", "--key-file", &key.to_string_lossy(), "--database", &postgres.url()];
     let (took, said) = seconds(|| fleet.cli(&words).ok());
     row("moving that to PostgreSQL", format!("{took:.1} s ({})", said.split('.').next().unwrap_or_default()));
 }

@@ -49,11 +49,16 @@ impl Reply {
 
 impl Api {
     pub fn new(url: &str) -> Self {
+        const PATIENCE: Duration = Duration::from_secs(180);
         let config = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
             .proxy(None)
-            .timeout_global(Some(Duration::from_secs(180)));
+            // Under one limit for the whole call, ureq would start a thread for each, to look up the address.
+            .timeout_connect(Some(PATIENCE))
+            .timeout_send_body(Some(PATIENCE))
+            .timeout_recv_response(Some(PATIENCE))
+            .timeout_recv_body(Some(PATIENCE));
         Self { agent: config.build().into(), url: url.into(), headers: Vec::new() }
     }
 

@@ -298,11 +298,17 @@ mod tests {
         };
         let token = |secret: &str| directory.token_by_secret(secret).map(|record| json!(record));
         let sizes = [directory.members.size(), directory.tokens.size(), directory.allowances.size()];
-        json!([["u0", "U1", "u2"].map(member), ["0", "1", "2"].map(token), sizes, directory.grants.keys().collect::<Vec<_>>()])
+        json!([
+            ["u0", "U1", "u2"].map(member),
+            ["0", "1", "2"].map(token),
+            sizes,
+            directory.grants.keys().collect::<Vec<_>>()
+        ])
     }
 
     async fn change(transaction: &mut Transaction, is_removal: bool, document: impl Document) {
-        if is_removal { transaction.delete(&document).await } else { transaction.put(&document).await }.unwrap();
+        if is_removal { transaction.delete(&document).await } else { transaction.put(&document).await }
+            .unwrap();
     }
 
     #[tokio::test]
@@ -313,21 +319,47 @@ mod tests {
         for _ in 0..300 {
             let mut transaction = store.begin().await.unwrap();
             for _ in 0..random.usize(1..4) {
-                let (is_removal, [one, other]) = (random.u8(..4) == 0, [(); 2].map(|()| random.u8(..3).to_string()));
+                let (is_removal, [one, other]) =
+                    (random.u8(..4) == 0, [(); 2].map(|()| random.u8(..3).to_string()));
                 match random.u8(..8) {
-                    0 => change(&mut transaction, is_removal, Role { name: "own".into(), ..Default::default() }).await,
+                    0 => {
+                        change(
+                            &mut transaction,
+                            is_removal,
+                            Role { name: "own".into(), ..Default::default() },
+                        )
+                        .await
+                    }
                     1 | 2 => {
-                        let user = User { id: one.clone(), name: format!("u{one}"), groups: [other].into(), ..Default::default() };
+                        let user = User {
+                            id: one.clone(),
+                            name: format!("u{one}"),
+                            groups: [other].into(),
+                            ..Default::default()
+                        };
                         change(&mut transaction, is_removal, UserRecord { user, ..Default::default() }).await
                     }
                     3 => {
-                        let (token, secret_sha256) = (Token { id: one.clone(), ..Default::default() }, Some(crate::keys::sha256(one)));
-                        change(&mut transaction, is_removal, TokenRecord { token, secret_sha256, user_id: other, ..Default::default() }).await
+                        let (token, secret_sha256) =
+                            (Token { id: one.clone(), ..Default::default() }, Some(crate::keys::sha256(one)));
+                        change(
+                            &mut transaction,
+                            is_removal,
+                            TokenRecord { token, secret_sha256, user_id: other, ..Default::default() },
+                        )
+                        .await
                     }
                     kind => {
-                        let (user, group) = if kind < 6 { (Some(format!("u{other}")), None) } else { (None, Some(other)) };
-                        let (id, role) = (random.u8(..6).to_string(), random.choice(["viewer", "own"]).unwrap().into());
-                        change(&mut transaction, is_removal, Grant { id, user, group, role, ..Default::default() }).await
+                        let (user, group) =
+                            if kind < 6 { (Some(format!("u{other}")), None) } else { (None, Some(other)) };
+                        let (id, role) =
+                            (random.u8(..6).to_string(), random.choice(["viewer", "own"]).unwrap().into());
+                        change(
+                            &mut transaction,
+                            is_removal,
+                            Grant { id, user, group, role, ..Default::default() },
+                        )
+                        .await
                     }
                 }
             }

@@ -18,6 +18,7 @@ use drover_update::checksum;
 
 /// What `put` writes to ask for the content.
 pub const SEND: u8 = 1;
+const SYNCED_BYTES: usize = 8 << 20;
 
 fn param(name: &str) -> Option<String> {
     var(format!("DROVER_PARAM_{name}")).ok()
@@ -55,6 +56,26 @@ fn get(path: &Path, mut replies: File) -> anyhow::Result<()> {
     Ok(io::copy(&mut file, &mut replies).map(drop)?)
 }
 
+/// Syncs as it goes. One sync of a whole large file would hold up all others on its disk, the journal's too.
+struct Steady<'a> {
+    file: &'a File,
+    unsynced: usize,
+}
+
+impl Write for Steady<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= SYNCED_BYTES {
+            self.flush()?;
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.unsynced = 0;
+        self.file.sync_data()
+    }
+}
+
 /// A link is replaced, never followed.
 fn put(path: &Path, mut replies: File) -> anyhow::Result<()> {
     os::outlast_cancel()?;
@@ -77,7 +98,7 @@ fn put(path: &Path, mut replies: File) -> anyhow::Result<()> {
             access.guard(fresh.path())?;
             let content = File::open(var(CALLS_VARIABLE)?)?;
             replies.write_all(&[SEND])?;
-            let arrived = checksum::copy(content.take(size), fresh.as_file())?;
+            let arrived = checksum::copy(content.take(size), Steady { file: fresh.as_file(), unsynced: 0 })?;
             ensure!(arrived == digest, "what arrived does not match its checksum; the file is unchanged");
             access.settle(fresh.as_file())?;
             drover_startup::files::put_in_place(fresh, path)?;

@@ -10,8 +10,9 @@ use ring::hmac;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::pool::{PoolConnection, PoolOptions};
 use sqlx::postgres::{PgConnectOptions, PgConnection};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, PgPool, Postgres, SqlSafeStr, Sqlite, SqlitePool};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::sql::{Query, in_time, query};
 use crate::{Result, StoreError};
@@ -50,7 +51,12 @@ pub struct Store(Pools, Arc<hmac::Key>, Option<Arc<Reserve>>);
 
 #[derive(Clone)]
 enum Pools {
-    Sqlite { writer: SqlitePool, readers: SqlitePool },
+    /// The writer is in no pool, which would wake its thread once more after each commit. `None` once closed.
+    Sqlite {
+        writer: Arc<Mutex<Option<SqliteConnection>>>,
+        options: Arc<SqliteConnectOptions>,
+        readers: SqlitePool,
+    },
     Postgres(PgPool),
 }
 
@@ -108,8 +114,8 @@ impl Store {
 
     /// Writes the database as it stands to a new file, if it is SQLite. Writers do not wait for it.
     pub async fn copy_file(&self, path: &Path) -> Result<bool> {
-        let Pools::Sqlite { writer, .. } = &self.0 else { return Ok(false) };
-        let mut own = writer.connect_options().connect().await?;
+        let Pools::Sqlite { options, .. } = &self.0 else { return Ok(false) };
+        let mut own = options.connect().await?;
         sqlx::query("VACUUM INTO ?").bind(path.to_string_lossy()).execute(&mut own).await?;
         Ok(true)
     }
@@ -149,18 +155,17 @@ impl Store {
                     .statement_cache_capacity(CACHED_STATEMENTS)
                     .row_buffer_size(1024)
                     .disable_statement_logging();
-                let pool = |size| {
-                    let pool = PoolOptions::new().max_connections(size).acquire_timeout(ACQUIRE_TIME);
-                    pool.test_before_acquire(false).max_lifetime(None)
-                };
                 // SQLite has one writer at a time, and a queue in the process is fairer than its busy loop.
                 // It checkpoints by itself only if `checkpoint` falls behind. Its cache holds a job on 10,000 hosts.
                 let own = options.clone().pragma("wal_autocheckpoint", "4000").pragma("cache_size", "-6144");
-                let writer = pool(1).idle_timeout(None).connect_with(own).await?;
-                migrator(0).run(&writer).await.map_err(StoreError::Migration)?;
+                let mut writer = own.connect().await?;
+                migrator(0).run_direct(None, &mut writer, false).await.map_err(StoreError::Migration)?;
+                let readers = PoolOptions::new().max_connections(4).acquire_timeout(ACQUIRE_TIME);
+                let readers = readers.test_before_acquire(false).max_lifetime(None);
                 Ok(Pools::Sqlite {
-                    writer,
-                    readers: pool(4).connect_lazy_with(options.pragma("query_only", "on")),
+                    writer: Arc::new(Some(writer).into()),
+                    options: own.into(),
+                    readers: readers.connect_lazy_with(options.pragma("query_only", "on")),
                 })
             }
             Location::Postgres(url) => {
@@ -203,7 +208,7 @@ impl Store {
     /// Its reads all see the database as it stood at the first. It must not write.
     pub async fn snapshot(&self) -> Result<Transaction> {
         match &self.0 {
-            Pools::Sqlite { readers, .. } => self.begin_on(readers, "BEGIN").await,
+            Pools::Sqlite { readers, .. } => Ok(self.begin_on(Box::new(readers.acquire().await?), "BEGIN")),
             Pools::Postgres(pool) => {
                 Ok(self.begun(pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?))
             }
@@ -213,9 +218,11 @@ impl Store {
     /// Waits for its connections to end. SQLite then leaves its file whole, with no log beside it.
     pub async fn close(&self) {
         match &self.0 {
-            Pools::Sqlite { writer, readers } => {
+            Pools::Sqlite { writer, readers, .. } => {
                 readers.close().await;
-                writer.close().await;
+                if let Some(writer) = writer.lock().await.take() {
+                    let _ = sqlx::Connection::close(writer).await;
+                }
             }
             Pools::Postgres(pool) => pool.close().await,
         }
@@ -224,7 +231,11 @@ impl Store {
     pub async fn begin(&self) -> Result<Transaction> {
         match &self.0 {
             Pools::Sqlite { writer, .. } => {
-                let transaction = self.begin_on(writer, "BEGIN IMMEDIATE").await?;
+                let turn = tokio::time::timeout(ACQUIRE_TIME, writer.clone().lock_owned()).await;
+                let writer =
+                    OwnedMutexGuard::try_map(turn.or(Err(sqlx::Error::PoolTimedOut))?, Option::as_mut);
+                let transaction =
+                    self.begin_on(Box::new(writer.or(Err(sqlx::Error::PoolClosed))?), "BEGIN IMMEDIATE");
                 self.2.iter().for_each(|reserve| reserve.set_aside_all_but(reserve.size / 32));
                 Ok(transaction)
             }
@@ -232,9 +243,9 @@ impl Store {
         }
     }
 
-    async fn begin_on(&self, pool: &SqlitePool, statement: &str) -> Result<Transaction> {
-        let connection = Connection::SqliteTransaction(SqliteTransaction(Some(pool.acquire().await?)));
-        Ok(Transaction(Reader { connection, key: self.1.clone(), held: Some(query!(statement)) }, Vec::new()))
+    fn begin_on(&self, connection: HeldConnection, statement: &str) -> Transaction {
+        let connection = Connection::SqliteTransaction(SqliteTransaction(Some(connection)));
+        Transaction(Reader { connection, key: self.1.clone(), held: Some(query!(statement)) }, Vec::new())
     }
 
     fn begun(&self, transaction: sqlx::Transaction<'static, Postgres>) -> Transaction {
@@ -261,19 +272,21 @@ impl Transaction {
 
 /// Unlike sqlx's own, it leaves `BEGIN` and `COMMIT` to travel with the writes, in one trip to SQLite's thread.
 /// The connection is taken out at the commit.
-pub(crate) struct SqliteTransaction(Option<PoolConnection<Sqlite>>);
+pub(crate) struct SqliteTransaction(Option<HeldConnection>);
+
+type HeldConnection = Box<dyn DerefMut<Target = SqliteConnection> + Send + Sync>;
 
 impl Drop for SqliteTransaction {
     fn drop(&mut self) {
         if let Some(mut connection) = self.0.take() {
             // It fails if nothing had been sent, or if SQLite has rolled back by itself.
-            tokio::spawn(async move { sqlx::query("ROLLBACK").execute(&mut *connection).await });
+            tokio::spawn(async move { sqlx::query("ROLLBACK").execute(&mut **connection).await });
         }
     }
 }
 
 impl SqliteTransaction {
-    pub(crate) fn connection(&mut self) -> &mut PoolConnection<Sqlite> {
+    pub(crate) fn connection(&mut self) -> &mut SqliteConnection {
         self.0.as_mut().expect("it has not been committed")
     }
 }
@@ -301,11 +314,18 @@ mod tests {
         for applied in 1..MIGRATIONS.len() {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("db");
-            let mut old = SqliteConnectOptions::new().filename(&path).create_if_missing(true).connect().await.unwrap();
-            Migrator::with_migrations(migrator(0).iter().take(applied).cloned().collect()).run(&mut old).await.unwrap();
-            let (record, status) = (crate::queues::QueueRecord::default(), crate::queues::QueueStatus::default());
+            let mut old =
+                SqliteConnectOptions::new().filename(&path).create_if_missing(true).connect().await.unwrap();
+            Migrator::with_migrations(migrator(0).iter().take(applied).cloned().collect())
+                .run(&mut old)
+                .await
+                .unwrap();
+            let (record, status) =
+                (crate::queues::QueueRecord::default(), crate::queues::QueueStatus::default());
             let insert = sqlx::query("INSERT INTO queues VALUES ('', 'failed', NULL, 1, ?, ?, '{}')");
-            let insert = insert.bind(serde_json::json!(status).to_string()).bind(serde_json::json!(record).to_string());
+            let insert = insert
+                .bind(serde_json::json!(status).to_string())
+                .bind(serde_json::json!(record).to_string());
             insert.execute(&mut old).await.unwrap();
             sqlx::Connection::close(old).await.unwrap();
             let mut reader = Store::open(&Location::Sqlite(path)).await.unwrap().read().await.unwrap();

@@ -142,10 +142,10 @@ impl Reader {
         let mut query =
             query!(select).and("state = ?", state.map(QueueState::as_str)).and("id < ?", before_id);
         if let Some(ids) = mentions {
-            let any = ids
-                .iter()
-                .map(|id| query!("OR queues.status LIKE ?", format!("%{id}%")));
-            query = any.fold(query.then(query!("AND (brief.ended_at IS NOT NULL")), Query::then).then(query!(")"));
+            let any = ids.iter().map(|id| query!("OR queues.status LIKE ?", format!("%{id}%")));
+            query = any
+                .fold(query.then(query!("AND (brief.ended_at IS NOT NULL")), Query::then)
+                .then(query!(")"));
         }
         let query = query.then(query!("ORDER BY id DESC LIMIT ?", limit as i64));
         self.all(query, |row| Ok((read(row)?, row.get::<Option<i64>>(3)?.is_some()))).await

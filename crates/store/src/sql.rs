@@ -129,7 +129,7 @@ macro_rules! on_either {
         }
         match &mut $reader.connection {
             Connection::Sqlite(held) => arm!(Sqlite, text, held),
-            Connection::SqliteTransaction(held) => arm!(Sqlite, text, held.connection()),
+            Connection::SqliteTransaction(held) => arm!(Sqlite, text, &mut held.connection()),
             Connection::Postgres(held) => arm!(Postgres, Query::numbered(&text), held),
             Connection::PostgresOwn(held) => arm!(Postgres, Query::numbered(&text), held),
             Connection::PostgresTransaction(held) => arm!(Postgres, Query::numbered(&text), held),

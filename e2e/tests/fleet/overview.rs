@@ -118,7 +118,11 @@ fn lists_of_wide_work_show_each_caller_their_own_share() {
         ("two", "h1,h2", 0, json!({"succeeded": 2})),
     ] {
         let user = fleet.user(name, &operator(hosts));
-        assert_eq!((user.list("/queues").len(), &user.list("/jobs")[0]["counts"]), (queues, &counts), "{name}");
+        assert_eq!(
+            (user.list("/queues").len(), &user.list("/jobs")[0]["counts"]),
+            (queues, &counts),
+            "{name}"
+        );
     }
     assert_eq!(fleet.api.list("/queues")[0]["state"], "failed");
 }

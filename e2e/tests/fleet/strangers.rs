@@ -45,11 +45,17 @@ fn more_idle_and_slow_connections_than_there_are_files_starve_nobody() {
 #[test]
 fn unfinished_https_handshakes_give_way_to_a_newcomer() {
     let mut fleet = Fleet::of(0);
-    fleet.scheduler.flags.iter_mut().for_each(|flag| *flag = flag.replace("--listen=127.0.0.1", "--listen=0.0.0.0"));
+    fleet
+        .scheduler
+        .flags
+        .iter_mut()
+        .for_each(|flag| *flag = flag.replace("--listen=127.0.0.1", "--listen=0.0.0.0"));
     fleet.scheduler.respawn_within(&format!("--nofile={OPEN_FILES}"));
     let whoami = || {
         let mut drover = fleet.drover(&["whoami"]);
-        drover.env("DROVER_URL", fleet.api.url.replace("http:", "https:")).env("DROVER_CA", "scheduler/ca.pem");
+        drover
+            .env("DROVER_URL", fleet.api.url.replace("http:", "https:"))
+            .env("DROVER_CA", "scheduler/ca.pem");
         Fleet::finish(&mut drover, "")
     };
     eventually("it serves HTTPS", || whoami().code == 0);
@@ -62,7 +68,8 @@ fn unfinished_https_handshakes_give_way_to_a_newcomer() {
     let held: Vec<TcpStream> = (0..OPEN_FILES + OPEN_FILES / 2).map(connect).collect();
     assert!(whoami().ok().starts_with("admin"));
     // Each waits for a byte until it is cut. The newcomer did not have to outlast them.
-    let is_open = |stream: &TcpStream| stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+    let is_open =
+        |stream: &TcpStream| stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
     assert_eq!((is_open(&held[0]), is_open(&held[held.len() - 1])), (false, true));
     assert!(held.iter().filter(|stream| is_open(stream)).count() <= OPEN_FILES / 8);
 }

@@ -149,7 +149,7 @@ impl Turn<'_> {
             self.changes
                 .instructs
                 .entry(host_id)
-                .or_insert_with(|| (link.link.clone(), Vec::new()))
+                .or_insert_with(|| (link.link.clone(), Vec::with_capacity(1)))
                 .1
                 .push(instruct);
         }

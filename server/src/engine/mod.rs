@@ -1,13 +1,14 @@
 //! The engine: one task that owns every open job and queue, and fires the crons.
 //!
 //! Each turn it takes all waiting messages, decides in memory, commits what changed in one transaction,
-//! and only then tells agents and callers. If a commit fails it starts over from the database, by the
+//! and only then tells agents and callers. During a large commit it already takes the next results. If a commit fails it starts over from the database, by the
 //! code that runs at every start.
 
 mod assignments;
 mod changes;
 mod crons;
 mod delivery;
+mod inbox;
 mod jobs;
 mod links;
 mod lookups;
@@ -15,6 +16,7 @@ mod open_queue;
 mod processing;
 mod queues;
 mod reboots;
+mod rows;
 mod settings;
 mod state;
 mod steps;
@@ -35,8 +37,9 @@ use drover_store::crons::Firing;
 use drover_store::queues::{QueueRow, StepStatus};
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
+use self::inbox::Inbox;
 pub use self::open_queue::{MAX_VARIABLE_BYTES, others, reopen_steps};
 pub use self::settings::SentSettings;
 use self::state::State;
@@ -171,7 +174,8 @@ impl Engine {
 
 /// Loads the open work, and returns the task that runs them.
 pub async fn start(app: App) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
-    let (sender, mut inbox) = mpsc::channel(INBOX_MESSAGES);
+    let (sender, queue) = mpsc::channel(INBOX_MESSAGES);
+    let mut inbox = Inbox::new(queue);
     *app.engine.inbox.write() = sender;
     let mut state = State::load(&app).await?;
     Ok(async move {
@@ -184,17 +188,13 @@ pub async fn start(app: App) -> anyhow::Result<impl Future<Output = anyhow::Resu
 }
 
 /// Refuses work until the database takes writes again.
-async fn recover(
-    app: &App,
-    inbox: &mut mpsc::Receiver<Message>,
-    mut failure: StoreError,
-) -> anyhow::Result<State> {
+async fn recover(app: &App, inbox: &mut Inbox, mut failure: StoreError) -> anyhow::Result<State> {
     if !matches!(failure, StoreError::Deposed) {
         tracing::error!("the database failed: {failure}; taking no work until it is back");
     }
     while !matches!(failure, StoreError::Deposed) {
         let (error, until) = (Error::from(failure), Instant::now() + RECOVERY_PAUSE);
-        while let Ok(Some(message)) = timeout_at(until, inbox.recv()).await {
+        while let Some(message) = inbox.next_by(until).await {
             match message {
                 Message::Request(_, reply) => _ = reply.send(Err(error.clone())),
                 Message::Report(

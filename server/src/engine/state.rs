@@ -1,7 +1,6 @@
-//! What the engine holds in memory, and its loop.
+//! What the engine holds in memory.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -9,31 +8,22 @@ use std::time::Duration;
 use drover_model::batch::Rollout;
 use drover_model::jobs::{Counts, PING};
 use drover_model::rights::Rights;
-use drover_schema::Instruct;
 use drover_store::executions::{ExecutionFilter, ExecutionRow};
 use drover_store::jobs::JobRow;
 use drover_store::{Leadership, Result, StoreError};
-use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::changes::Changes;
 use super::open_queue::OpenQueue;
-use super::{Message, Report, Request};
 use crate::app::App;
 use crate::crons::Crons;
 use crate::definitions::Definitions;
 use crate::directory::Directory;
 use crate::fleet::Hosts;
 use crate::keys::Keys;
-use crate::storage::NO_ROOM;
 
-const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// A longer gap between turns means that this process was frozen or stuck, which is not ready time.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
-/// A result with more must not use up the disk's reserve.
-const SHORT_OUTPUT_BYTES: usize = 16 << 10;
-const MAX_MESSAGES_PER_TURN: usize = 1024;
-const MAX_OUTPUT_BYTES_PER_TURN: u64 = 32 << 20;
 
 /// A job's id and a position in it.
 pub type Key = (Arc<str>, u32);
@@ -218,115 +208,5 @@ impl State {
             keys: &self.app.keys,
             now_ms,
         })
-    }
-
-    /// Runs until the database fails. By then, all who waited on the failed turn have been told.
-    pub async fn run(&mut self, inbox: &mut mpsc::Receiver<Message>) -> Result<Infallible> {
-        let mut next_sweep = Instant::now();
-        loop {
-            let cron_due_in_ms =
-                self.app.crons.read().first_due().map(|(at, _)| (at.0 - crate::now().0).max(0));
-            let cron_due = cron_due_in_ms.map(|ms| Instant::now() + Duration::from_millis(ms as u64));
-            let mut next = timeout_at(cron_due.map_or(next_sweep, |due| due.min(next_sweep)), inbox.recv())
-                .await
-                .ok()
-                .flatten();
-            self.work.lacks_room = self.app.store.lacks_room();
-            let (mut taken, mut outcome) = (0, Ok(()));
-            while let Some(message) = next.take() {
-                outcome = self.take(message).await;
-                taken += 1;
-                if outcome.is_ok()
-                    && taken < MAX_MESSAGES_PER_TURN
-                    && self.changes.output_bytes < MAX_OUTPUT_BYTES_PER_TURN
-                {
-                    next = inbox.try_recv().ok();
-                }
-            }
-            if Instant::now() >= next_sweep {
-                self.decide(|turn| turn.sweep());
-                next_sweep = Instant::now()
-                    + if self.work.jobs.is_empty() && self.work.queues.is_empty() {
-                        4 * SWEEP_INTERVAL
-                    } else {
-                        SWEEP_INTERVAL
-                    };
-            }
-            self.decide(|turn| {
-                turn.advance_work();
-                turn.fire_due_crons();
-                turn.advance_work();
-                turn.plan_cron_sets();
-            });
-            self.commit(outcome).await?;
-        }
-    }
-
-    async fn take(&mut self, message: Message) -> Result<()> {
-        match message {
-            Message::Request(mut request, reply) => {
-                if let Request::SubmitQueue(submission) = &mut request
-                    && let Err(failure) = self.look_up_others(&mut submission.queue).await
-                {
-                    self.changes.replies.push((reply, Ok(())));
-                    return Err(failure);
-                }
-                let outcome = self.decide(|turn| match request {
-                    Request::Submit(submission) => turn.submit(*submission),
-                    Request::Control { job_id, control, entry } => turn.control(&job_id, control, *entry),
-                    Request::SubmitQueue(submission) => turn.submit_queue(*submission),
-                    Request::ControlQueue { queue_id, control, entry } => {
-                        turn.control_queue(&queue_id, control, *entry)
-                    }
-                    Request::EditCron(edit) => turn.edit_cron(*edit),
-                    Request::Connect { host_id, link, hello } => turn.connect(&host_id, *link, *hello),
-                    Request::Cut { host_id } => turn.cut(&host_id),
-                });
-                self.changes.replies.push((reply, outcome));
-            }
-            // The host keeps it, and offers it again.
-            Message::Report(_, Report::Result(result, Some(call)))
-                if self.work.lacks_room && result.kept_bytes() > SHORT_OUTPUT_BYTES =>
-            {
-                call.fail(NO_ROOM)
-            }
-            Message::Report(host_id, Report::Result(result, call)) => {
-                if let Some(slot) = result.ins.as_ref().and_then(Instruct::own_slot) {
-                    self.adopt(&host_id, result.execution_id(), slot, Some(&result)).await?;
-                }
-                self.reopen_for(&host_id, result.execution_id()).await?;
-                self.decide(|turn| turn.receive_result(&host_id, result, call));
-            }
-            Message::Report(host_id, Report::Judged(result, call, judgement)) => {
-                self.changes.results_to_confirm.extend(call);
-                self.reopen_for(&host_id, result.execution_id()).await?;
-                self.decide(|turn| turn.take_result(&host_id, *result, None, judgement));
-            }
-            Message::Report(host_id, Report::Stored(stored, call)) => {
-                self.changes.results_to_confirm.push(call);
-                self.reopen_for(&host_id, stored.result.execution_id()).await?;
-                self.decide(|turn| turn.receive_stored(&host_id, *stored));
-            }
-            Message::Tasked(firing, answer) => self.decide(|turn| turn.take_tasked(firing, answer)),
-            Message::Report(host_id, Report::Journalled(ids)) => {
-                self.decide(|turn| turn.take_journalled(&host_id, &ids))
-            }
-            Message::Report(host_id, Report::Progress(progress)) => {
-                for (id, slot) in progress.iter().filter_map(|one| Some((&one.id, one.slot.as_ref()?))) {
-                    self.adopt(&host_id, id, slot, None).await?;
-                }
-                self.decide(|turn| turn.take_progress(&host_id, progress))
-            }
-            Message::Report(host_id, Report::Facts(facts)) => {
-                self.decide(|turn| turn.take_facts(&host_id, facts))
-            }
-            Message::Report(host_id, Report::CronsHeld(held)) => {
-                self.decide(|turn| turn.take_held_crons(&host_id, held))
-            }
-            Message::Report(host_id, Report::Disconnected(link)) => {
-                self.decide(|turn| turn.disconnect(&host_id, &link))
-            }
-        }
-        Ok(())
     }
 }
