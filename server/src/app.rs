@@ -47,6 +47,7 @@ pub struct Parts {
     pub metrics: Metrics,
     pub deliveries_due: Notify,
     pub pruning_due: Notify,
+    pub checkpoint_due: Notify,
 }
 
 impl Parts {

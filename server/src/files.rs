@@ -76,7 +76,9 @@ pub async fn write_for(app: &App, host_id: &str, Chunk { position, data, id }: C
     crate::storage::require_room(app.store.lacks_room())?;
     let mut transaction = app.store.begin().await?;
     transaction.put_chunks(&id, position, vec![data]).await?;
-    Ok(transaction.commit().await.map(|()| String::new())?)
+    transaction.commit().await?;
+    app.checkpoint_due.notify_one();
+    Ok(String::new())
 }
 
 /// In small transactions, so that commands do not wait for it.

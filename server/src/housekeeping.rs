@@ -1,11 +1,11 @@
-//! Chores on a timer: ephemeral hosts, changes made from the server's shell, and retention.
+//! Chores: ephemeral hosts, changes made from the server's shell, checkpoints and retention.
 
 use std::time::Duration;
 
 use drover_model::{Result, Timestamp};
 use drover_store::documents::JoinTokenRecord;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::app::App;
 use crate::caller::Caller;
@@ -27,6 +27,19 @@ pub async fn tidy_for_ever(app: App) {
         if let Err(error) = tidied.await {
             tracing::debug!("housekeeping failed: {error}");
         }
+    }
+}
+
+/// So that a commit that finds SQLite's log full has little of it left to move.
+pub async fn checkpoint_for_ever(app: App) {
+    loop {
+        app.checkpoint_due.notified().await;
+        let began = Instant::now();
+        if let Err(error) = app.store.checkpoint().await {
+            tracing::debug!("cannot checkpoint the database: {error}");
+        }
+        // Under constant writes only the writer's own checkpoint can end the log, and this one would keep it out.
+        sleep(began.elapsed()).await;
     }
 }
 

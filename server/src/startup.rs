@@ -192,6 +192,7 @@ impl Scheduler {
             metrics: Default::default(),
             deliveries_due: Default::default(),
             pruning_due: Default::default(),
+            checkpoint_due: Default::default(),
         });
         let sign_in_link = console::first_start(&app, &folder).await?;
         app.directory.refresh(&app.store).await?;
@@ -212,6 +213,7 @@ impl Scheduler {
         ));
         tasks.spawn(api::serve(app.clone(), http, https, program.dashboard)?);
         tasks.spawn(never_fails(crate::audit::chain_for_ever(app.clone())));
+        tasks.spawn(never_fails(housekeeping::checkpoint_for_ever(app.clone())));
         tracing::info!("ready at {}; agents dial {}", app.scheduler.url, app.scheduler.address);
         if program.dashboard.is_empty() {
             tracing::warn!("{}", api::NO_DASHBOARD);

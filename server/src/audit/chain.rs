@@ -249,9 +249,7 @@ pub async fn chain_for_ever(app: App) {
             tracing::debug!("cannot chain audit entries: {error}");
         }
         // Every change leaves an entry, so this follows every burst of writes.
-        if let Err(error) = app.store.checkpoint().await {
-            tracing::debug!("cannot checkpoint the database: {error}");
-        }
+        app.checkpoint_due.notify_one();
         // The timeout picks up what another process wrote, and what a failure left.
         let _ = timeout(Duration::from_secs(5), app.audit.has_pending.notified()).await;
         // Chaining would slow down a burst of results, so it waits a little for the end of one.

@@ -32,6 +32,7 @@ use crate::events::{EndedJob, Notice};
 
 /// Even with nothing else to store: it keeps the ready clock, and finds a dead database or a new leader.
 const LONGEST_WITHOUT_COMMIT: Duration = Duration::from_secs(5);
+const LARGE_OUTPUT_BYTES: u64 = 256 << 10;
 /// Well under the link's limit on a frame.
 const MESSAGE_BYTES: usize = 2 << 20;
 /// As many as fit on the page that a job is shown with.
@@ -140,6 +141,8 @@ impl State {
             storing.await?;
         }
         self.stored_ready = ready;
+        (are_many || changes.output_bytes >= LARGE_OUTPUT_BYTES)
+            .then(|| self.app.checkpoint_due.notify_one());
         Ok(())
     }
 

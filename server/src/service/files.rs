@@ -79,6 +79,7 @@ async fn store_chunks(
             let mut transaction = app.store.begin().await?;
             transaction.put_chunks(id, position, chunks).await?;
             transaction.commit().await?;
+            app.checkpoint_due.notify_one();
             position += (ready / CHUNK_BYTES) as i64;
         }
         if piece.is_none() {
