@@ -1,5 +1,7 @@
 //! Stored files: their way to and from hosts, and their end.
 
+use std::collections::HashSet;
+
 use drover_model::files::{CHUNK_BYTES, MAX_FILE_BYTES, REFUSED};
 use drover_model::jobs::GET;
 use drover_model::{Error, ErrorKind, Result, Timestamp};
@@ -23,7 +25,7 @@ pub async fn chunk(app: &App, file_id: &str, position: i64) -> Result<Vec<u8>> {
 
 /// A stored file's chunks, in order.
 pub fn chunks(app: &App, digest: &str) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
-    let (app, record) = (app.clone(), app.directory().stock.file(digest)?.clone());
+    let (app, record) = (app.clone(), app.directory().stock.file(digest)?);
     let positions = stream::iter(0..record.file.size.div_ceil(CHUNK_BYTES as u64) as i64);
     Ok(positions.then(move |position| {
         let (app, id) = (app.clone(), record.id.clone());
@@ -55,7 +57,7 @@ pub async fn read_for(
     if sha256(&blob.ticket) != sha256(ticket(&app.keys, &blob.digest, host_id)) {
         return Err(Error::forbidden("this host was not given that file"));
     }
-    let id = app.directory().stock.file(&blob.digest)?.id.clone();
+    let id = app.directory().stock.file(&blob.digest)?.id;
     Ok(Chunk { position, data: chunk(app, &id, position).await?, id: None })
 }
 
@@ -98,16 +100,12 @@ pub async fn prune(app: &App, cutoff: Timestamp, ids_below: &str) -> Result<()> 
     let (jobs, queues) = (reader.open_jobs().await?, reader.open_queues().await?);
     drop(reader);
     let directory = app.directory();
-    let mut stale: Vec<&String> = directory
-        .stock
-        .files
-        .iter()
-        .filter(|(_, record)| record.file.uploaded_at < cutoff)
-        .map(|(digest, _)| digest)
-        .collect();
+    let mut stale: Vec<_> =
+        directory.stock.files.all().filter(|record| record.file.uploaded_at < cutoff).collect();
     let packages = directory.stock.modules.values().flat_map(|module| module.versions.values());
-    packages.for_each(|version| stale.retain(|digest| **digest != version.digest));
-    stale.retain(|digest| directory.stock.shelf.releases.iter().all(|release| release.digest != **digest));
+    let releases = directory.stock.shelf.releases.iter().map(|release| &release.digest);
+    let published: HashSet<&String> = packages.map(|version| &version.digest).chain(releases).collect();
+    stale.retain(|record| !published.contains(&record.file.digest));
     if !stale.is_empty() {
         let mut users: Vec<_> = jobs
             .iter()
@@ -117,7 +115,7 @@ pub async fn prune(app: &App, cutoff: Timestamp, ids_below: &str) -> Result<()> 
         users.extend(app.crons.read().by_id.values().map(|cron| json!(cron.record.spec)));
         users.extend(app.definitions.latest.read().values().map(|definition| json!(definition.spec)));
         let users = json!(users).to_string();
-        stale.retain(|digest| !users.contains(*digest));
+        stale.retain(|record| !users.contains(&record.file.digest));
     }
     if !stale.is_empty() {
         let mut change = app.change_directory().await?;
@@ -125,13 +123,13 @@ pub async fn prune(app: &App, cutoff: Timestamp, ids_below: &str) -> Result<()> 
         if change.before.version != directory.version {
             return Ok(());
         }
-        for digest in &stale {
-            change.transaction.delete(&directory.stock.files[*digest]).await?;
+        for record in &stale {
+            change.transaction.delete(record).await?;
         }
-        change.commit(app, Caller::system().entry("file.prune").details(json!({"digests": stale}))).await?;
+        let digests: Vec<_> = stale.iter().map(|record| &record.file.digest).collect();
+        change.commit(app, Caller::system().entry("file.prune").details(json!({"digests": digests}))).await?;
     }
-    let mut kept: Vec<String> =
-        app.directory().stock.files.values().map(|record| record.id.clone()).collect();
+    let mut kept: Vec<String> = app.directory().stock.files.all().map(|record| record.id).collect();
     for job in jobs.iter().filter(|job| job.record.spec.module == GET) {
         kept.extend((0..job.status.counts.total()).map(|position| format!("{}.{position}", job.record.id)));
     }

@@ -31,6 +31,7 @@ mod stock;
 mod storage;
 mod strangers;
 mod updates;
+mod uploads;
 mod webhooks;
 mod workshop;
 

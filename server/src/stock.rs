@@ -14,12 +14,13 @@ use drover_store::Reader;
 use drover_store::documents::{ModuleRecord, News, SecretRecord, VersionRecord};
 use drover_store::files::FileRecord;
 use drover_store::releases::{SHELF_ID, Shelf};
-use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
+use rpds::RedBlackTreeMapSync;
 use serde_json::json;
 
 use crate::fleet::Host;
 use crate::keys::Keys;
 use crate::updates;
+use crate::uploads::Uploads;
 
 #[derive(Default)]
 pub struct LiveModule {
@@ -31,8 +32,7 @@ pub struct LiveModule {
 #[derive(Clone, Default)]
 pub struct Stock {
     pub modules: Arc<BTreeMap<String, LiveModule>>,
-    /// By digest.
-    pub files: HashTrieMapSync<String, FileRecord>,
+    pub files: Uploads,
     /// By name, each with its hosts.
     pub secrets: RedBlackTreeMapSync<String, (SecretRecord, Target)>,
     /// By scope. None is ever removed, so the sum of their versions only rises.
@@ -84,9 +84,7 @@ impl Stock {
         if news.has::<ModuleRecord>() || news.has::<VersionRecord>() {
             self.modules = load_modules(news.reader()).await?.into();
         }
-        let (digests, files) = news.of::<FileRecord>().await?;
-        digests.iter().for_each(|digest| _ = self.files.remove_mut(digest));
-        files.into_iter().for_each(|record| self.files.insert_mut(record.file.digest.clone(), record));
+        self.files.take(news.of().await?)?;
         let (names, secrets) = news.of::<SecretRecord>().await?;
         names.iter().for_each(|name| _ = self.secrets.remove_mut(name));
         for record in secrets {
@@ -142,7 +140,7 @@ impl Stock {
             .then_some(code_page)
     }
 
-    pub fn file(&self, digest: &str) -> Result<&FileRecord> {
+    pub fn file(&self, digest: &str) -> Result<FileRecord> {
         self.files.get(digest).ok_or_else(|| no_such_file(digest))
     }
 

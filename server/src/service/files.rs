@@ -24,7 +24,7 @@ const CHUNKS_PER_COMMIT: usize = 4;
 
 /// A digest shows in jobs and in the audit log, so knowing one gives no right to the file.
 pub fn own(app: &App, caller: &Caller, digest: &str) -> Result<File> {
-    let is_theirs = |record: &&FileRecord| {
+    let is_theirs = |record: &FileRecord| {
         record.uploaders.iter().any(|id| caller.is_user(id))
             || caller.rights.has_everywhere(Permission::ManageAccess)
     };
@@ -33,7 +33,7 @@ pub fn own(app: &App, caller: &Caller, digest: &str) -> Result<File> {
         .file(digest)
         .ok()
         .filter(is_theirs)
-        .map(|record| record.file.clone())
+        .map(|record| record.file)
         .ok_or_else(|| no_such_file(digest))
 }
 
@@ -96,7 +96,7 @@ async fn register(app: &App, caller: &Caller, id: &str, file: &File) -> Result<b
     let fresh = || FileRecord { file: file.clone(), id: id.into(), uploaders: Default::default() };
     let mut record = FileRecord {
         file: file.clone(),
-        ..change.before.stock.file(&file.digest).cloned().unwrap_or_else(|_| fresh())
+        ..change.before.stock.file(&file.digest).unwrap_or_else(|_| fresh())
     };
     record.uploaders.insert(caller.identity()?.1.user_id.clone());
     change.transaction.put(&record).await?;
