@@ -72,6 +72,26 @@ impl Directory {
         Self::default().with(reader.everything()).await
     }
 
+    /// After changes that another process has made, most of which are sign-ins and uploads.
+    async fn reload(&self, reader: &mut Reader) -> Result<Self> {
+        let fresh = Self::load(reader).await?;
+        Ok(if fresh.access() == self.access() {
+            Self { access_version: self.access_version, ..fresh }
+        } else {
+            fresh
+        })
+    }
+
+    /// All that `access_version` stands for.
+    fn access(&self) -> String {
+        let users: BTreeMap<_, _> = self.members.iter().map(|(id, member)| (id, member.user())).collect();
+        let (grants, rules): (Vec<_>, Vec<_>) =
+            (self.grants.values().collect(), self.rules.iter().map(|rule| &rule.rule).collect());
+        let modules: Vec<_> = self.stock.modules.values().map(|module| &module.record).collect();
+        let secrets: Vec<_> = self.stock.secrets.values().map(|(record, _)| record).collect();
+        serde_json::to_string(&(users, &self.roles, grants, rules, modules, secrets)).expect("plain data")
+    }
+
     async fn after(&self, transaction: &mut Transaction) -> Result<Self> {
         // A role may be part of any grant.
         match transaction.news().has::<Role>() {
@@ -246,7 +266,7 @@ impl SharedDirectory {
         let _alone = self.changing.lock().await;
         let mut reader = store.read().await?;
         if reader.directory_version().await? != self.current().version {
-            let fresh = Directory::load(&mut reader).await?;
+            let fresh = self.current().reload(&mut reader).await?;
             *self.current.write() = fresh.into();
         }
         Ok(())
@@ -259,7 +279,7 @@ impl Parts {
         let mut transaction = self.store.begin().await?;
         let mut before = self.directory();
         if transaction.advance_directory().await? != before.version {
-            before = Directory::load(&mut transaction).await?.into();
+            before = before.reload(&mut transaction).await?.into();
         }
         Ok(Change { before, transaction, _alone: alone })
     }
@@ -269,8 +289,9 @@ impl Change<'_> {
     /// Takes effect at once, on every scheduler.
     pub async fn commit(mut self, app: &Parts, entry: Entry) -> Result<()> {
         let after = self.before.after(&mut self.transaction).await?;
-        if after.access_version != self.before.access_version && !after.has_admin() && self.before.has_admin()
-        {
+        let news = self.transaction.news();
+        let may_cost_rights = news.has::<UserRecord>() || news.has::<Grant>() || news.has::<Role>();
+        if may_cost_rights && !after.has_admin() && self.before.has_admin() {
             return Err(Error::conflict("this would leave nobody who can manage access"));
         }
         app.commit(self.transaction, entry).await?;

@@ -70,6 +70,7 @@ async fn prune(app: &App) -> Result<Duration> {
 
     let _alone = app.fleet.changing.lock().await;
     let mut transaction = app.begin_leading().await?;
+    transaction.prune_summaries(&ids_below(ago(settings.job_retention_s))).await?;
     transaction.prune_deliveries(&ids_below(ago(DELIVERIES_KEPT_S))).await?;
     for expired in transaction
         .documents::<JoinTokenRecord>()

@@ -283,6 +283,16 @@ impl Transaction {
         Ok(())
     }
 
+    /// Deletes the tallies and briefs of the work that is gone, whichever release has pruned it.
+    pub async fn prune_summaries(&mut self, ids_below: &str) -> Result<()> {
+        for (table, column, work) in [("tallies", "job_id", "jobs"), ("queue_briefs", "queue_id", "queues")] {
+            let is_gone = format!("NOT EXISTS (SELECT 1 FROM {work} WHERE id = {column})");
+            self.execute(query!(format!("DELETE FROM {table} WHERE {column} < ? AND {is_gone}"), ids_below))
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Deletes some jobs that ended before `cutoff`, with their executions, and returns how many.
     /// Ids rise with time, and `ids_below` spares the search those that are too new.
     pub async fn prune_jobs(&mut self, cutoff: Timestamp, ids_below: &str) -> Result<usize> {
@@ -300,7 +310,7 @@ impl Transaction {
             has_room.then_some(id)
         });
         let ids: Vec<String> = some.collect();
-        self.delete_among(&[("executions", "job_id"), ("tallies", "job_id"), ("jobs", "id")], &ids).await?;
+        self.delete_among(&[("executions", "job_id"), ("jobs", "id")], &ids).await?;
         Ok(ids.len())
     }
 }

@@ -267,11 +267,7 @@ impl Transaction {
         let abandoned = "SELECT queue_id FROM drafts WHERE queue_id < ? AND NOT EXISTS (SELECT 1 FROM queues WHERE queues.id = queue_id)
                          GROUP BY queue_id HAVING MAX(id) < ? LIMIT 20";
         ids.extend(self.all(query!(abandoned, ids_below, ids_below), |row| row.get::<String>(0)).await?);
-        self.delete_among(
-            &[("steps", "queue_id"), ("drafts", "queue_id"), ("queue_briefs", "queue_id"), ("queues", "id")],
-            &ids,
-        )
-        .await?;
+        self.delete_among(&[("steps", "queue_id"), ("drafts", "queue_id"), ("queues", "id")], &ids).await?;
         Ok(ids.len())
     }
 }

@@ -79,15 +79,14 @@ impl Reader {
             .iter()
             .filter(|job| !counts.contains_key(&job.record.id))
             .partition(|job| host_ids.is_some_and(|ids| 4 * ids.len() < job.status.counts.total() as usize));
-        // The expression keeps the planner from looking up every pair of job and host.
-        for (jobs, host) in
-            [(wide, "host_id"), (narrow, "host_id || ''")].iter().filter(|(jobs, _)| !jobs.is_empty())
-        {
+        // An expression in place of a column keeps the planner from the index that starts with it.
+        let ways = [(wide, "job_id || ''", "host_id"), (narrow, "job_id", "host_id || ''")];
+        for (jobs, job, host) in ways.iter().filter(|(jobs, ..)| !jobs.is_empty()) {
             let select =
-                format!("SELECT job_id, state, COUNT(*) FROM executions WHERE {}", self.is_among("job_id"));
+                format!("SELECT {job}, state, COUNT(*) FROM executions WHERE {}", self.is_among("job_id"));
             let query = query!(select, json(&ids_of(jobs)))
                 .and(&self.is_among(host), host_ids.as_ref().map(json))
-                .then(query!("GROUP BY job_id, state"));
+                .then(query!("GROUP BY 1, 2"));
             for (job_id, state, count) in
                 self.all(query, |row| Ok((row.get(0)?, row.word(1)?, row.get::<i64>(2)?))).await?
             {

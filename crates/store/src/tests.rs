@@ -157,6 +157,10 @@ on_both! {
         rows[32].state = ExecutionState::Failed;
         tx.put_executions(rows.clone()).await.unwrap();
         assert_eq!(count(&mut tx, &rows, &some).await.unwrap(), "8 succeeded, 1 failed, 1 lost");
+        // No job `a` is stored, so its tally goes, and the executions answer.
+        tx.prune_summaries("z").await.unwrap();
+        rows[32].state = ExecutionState::Lost;
+        assert_eq!(count(&mut tx, &rows, &some).await.unwrap(), "8 succeeded, 1 failed, 1 lost");
     }
 
     async fn jobs_are_counted_once_on_some_hosts(store) {

@@ -1,11 +1,17 @@
 //! Queues: order, failure, retries, results, rolling over hosts, and outages.
 
+use std::collections::BTreeSet;
+
 use drover_e2e::*;
 use serde_json::{Value, json};
 
 use crate::*;
 
-on_both!(case_13_a_step_runs_once_after_all_that_it_needs, restarts_of_the_scheduler_change_nothing);
+on_both!(
+    case_13_a_step_runs_once_after_all_that_it_needs,
+    restarts_of_the_scheduler_change_nothing,
+    results_that_come_during_large_commits_are_each_stored_once
+);
 
 /// Submits YAML, in which `@` is the fleet's folder, and returns the queue's id.
 pub fn submit(fleet: &Fleet, api: &Api, yaml: &str) -> String {
@@ -367,4 +373,23 @@ fn a_failure_passes_down_a_long_chain_of_queues() {
     });
     fleet.api.post(&format!("/queues/{first}/stop"), NONE).ok();
     await_states(&fleet, &last, "failed: failed");
+}
+
+fn results_that_come_during_large_commits_are_each_stored_once(on_postgres: bool) {
+    const STEPS: usize = 2000;
+    let mut fleet = Fleet::start(Setup { hosts: 2, on_postgres, ..Setup::default() });
+    let steps: Value =
+        (0..STEPS).map(|at| json!({"id": format!("s{at}"), "target": "*", "module": "ping"})).collect();
+    let queue = submit(&fleet, &fleet.api, &json!({"steps": steps}).to_string());
+    eventually("some have ended", || {
+        fleet.api.get("/jobs?state=succeeded&limit=1").ok()["items"][0].is_object()
+    });
+    fleet.restart();
+    assert_eq!(fleet.api.get(&format!("/queues/{queue}?wait=120&brief=true")).ok()["state"], "succeeded");
+    let ends = fleet.api.list("/audit?action=execution.end&limit=1000");
+    let distinct: BTreeSet<String> =
+        ends.iter().map(|end| format!("{} {}", end["job_id"], end["host"])).collect();
+    assert_eq!((ends.len(), distinct.len()), (2 * STEPS, 2 * STEPS));
+    let jobs = fleet.api.list("/jobs?limit=1000");
+    assert!(jobs.len() == STEPS && jobs.iter().all(|job| job["counts"] == json!({"succeeded": 2})));
 }

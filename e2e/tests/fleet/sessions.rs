@@ -89,6 +89,15 @@ fn a_token_expires_narrows_and_is_revoked() {
 }
 
 #[test]
+fn the_last_admin_stays_when_another_process_has_just_changed_the_directory() {
+    let fleet = Fleet::start(Setup { on_postgres: true, ..Setup::default() });
+    for _ in 0..3 {
+        fleet.postgres.as_ref().unwrap().execute("UPDATE directory SET version = version + 1");
+        fleet.api.send("DELETE", "/users/admin", NONE).refused(409, "nobody who can manage");
+    }
+}
+
+#[test]
 fn the_last_admin_stays_and_a_locked_out_one_recovers_from_the_shell() {
     let fleet = Fleet::of(0);
     fleet.api.send("DELETE", "/users/admin", NONE).refused(409, "nobody who can manage");

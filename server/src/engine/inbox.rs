@@ -14,6 +14,7 @@ use super::{Message, Report, Request};
 use crate::storage::NO_ROOM;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+const OVERTAKING_TIME: Duration = Duration::from_millis(250);
 /// A result with more must not use up the disk's reserve.
 const SHORT_OUTPUT_BYTES: usize = 16 << 10;
 const MAX_MESSAGES_PER_TURN: usize = 1024;
@@ -91,13 +92,14 @@ impl State {
 
     /// Begins the next turn while this one is committed, for as long as the messages allow that.
     pub async fn take_results_during<T>(&mut self, commit: impl Future<Output = T>, inbox: &mut Inbox) -> T {
-        let mut commit = std::pin::pin!(commit);
+        let (mut commit, began) = (std::pin::pin!(commit), Instant::now());
         loop {
             tokio::select! {
                 biased;
                 outcome = &mut commit => return outcome,
                 Some(message) = inbox.queue.recv(), if inbox.held.is_none() && self.has_room(inbox) => {
-                    if self.can_overtake(&message) {
+                    // Deciding runs the ready clock, which a stalled database must not do.
+                    if began.elapsed() < OVERTAKING_TIME && self.can_overtake(&message) {
                         self.take(message).await.expect("it reads nothing from the database");
                         inbox.taken += 1;
                     } else {

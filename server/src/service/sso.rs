@@ -255,7 +255,9 @@ async fn sign_in(app: &App, origin: Origin, claims: Map<String, Value>) -> Resul
     };
     (record.sso_subject, record.user.groups) =
         (Some(subject), groups.into_iter().filter(|group| names::group(group).is_ok()).collect());
-    change.transaction.put(&record).await?;
+    if known.as_ref().is_none_or(|member| *member.user() != record.user) {
+        change.transaction.put(&record).await?;
+    }
     let details = json!({"method": "sso", "subject": record.sso_subject, "before": known.as_ref().map(|member| member.user()), "after": record.user});
     sessions::begin(app, change, origin, &record, BTreeSet::new(), details).await
 }
