@@ -319,12 +319,8 @@ mod tests {
         };
         let token = |secret: &str| directory.token_by_secret(secret).map(|record| json!(record));
         let sizes = [directory.members.size(), directory.tokens.size(), directory.allowances.size()];
-        json!([
-            ["u0", "U1", "u2"].map(member),
-            ["0", "1", "2"].map(token),
-            sizes,
-            directory.grants.keys().collect::<Vec<_>>()
-        ])
+        let (members, tokens) = (["u0", "U1", "u2"].map(member), ["0", "1", "2"].map(token));
+        json!([members, tokens, sizes, directory.grants.keys().collect::<Vec<_>>()])
     }
 
     async fn change(transaction: &mut Transaction, is_removal: bool, document: impl Document) {
