@@ -1,7 +1,7 @@
 //! Starting a scheduler, and the way in from its own shell.
 
 use std::fs::File;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use drover_startup::files;
 use drover_store::Location;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::timeout;
 
@@ -60,7 +61,7 @@ fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         // Room for a whole fleet that reconnects at once.
-        socket.listen(4096)?.into_std()
+        socket.listen(4096)
     };
     listen().with_context(|| format!("cannot listen on {address}"))
 }
@@ -206,11 +207,7 @@ impl Scheduler {
                 ended = &mut membership => ended??,
             }
         }
-        tasks.spawn(fleet::accept_for_ever(
-            app.clone(),
-            tokio::net::TcpListener::from_std(thrift)?,
-            acceptor,
-        ));
+        tasks.spawn(fleet::accept_for_ever(app.clone(), thrift, acceptor));
         tasks.spawn(api::serve(app.clone(), http, https, program.dashboard)?);
         tasks.spawn(never_fails(crate::audit::chain_for_ever(app.clone())));
         tasks.spawn(never_fails(housekeeping::checkpoint_for_ever(app.clone())));

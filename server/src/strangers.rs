@@ -2,11 +2,13 @@
 //! speak, they hold only a share of the open files.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::{IpAddr, Ipv6Addr, Shutdown, TcpStream};
+use std::net::{IpAddr, Ipv6Addr, Shutdown, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::net::TcpListener;
 
 const MOST: usize = 4096;
 /// Each takes two files, so together they take a quarter.
@@ -64,8 +66,24 @@ impl Strangers {
         self.waiting.lock().count
     }
 
+    pub async fn accept(&self, listener: &TcpListener) -> (tokio::net::TcpStream, SocketAddr, Stranger) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, peer)) => {
+                    if let Some(stranger) = self.admit(&stream) {
+                        return (stream, peer, stranger);
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(500)).await;
+                }
+            }
+        }
+    }
+
     /// `None` if the connection has gone already, or no file is left.
-    pub fn admit(&self, socket: impl AsFd) -> Option<Stranger> {
+    fn admit(&self, socket: impl AsFd) -> Option<Stranger> {
         let stream = TcpStream::from(socket.as_fd().try_clone_to_owned().ok()?);
         let address = match stream.peer_addr().ok()?.ip().to_canonical() {
             // One machine may have all of a /64.

@@ -386,10 +386,10 @@ fn results_that_come_during_large_commits_are_each_stored_once(on_postgres: bool
     });
     fleet.restart();
     assert_eq!(fleet.api.get(&format!("/queues/{queue}?wait=120&brief=true")).ok()["state"], "succeeded");
-    let ends = fleet.api.list("/audit?action=execution.end&limit=1000");
+    let ends = fleet.api.list("/audit?action=execution.end");
     let distinct: BTreeSet<String> =
         ends.iter().map(|end| format!("{} {}", end["job_id"], end["host"])).collect();
     assert_eq!((ends.len(), distinct.len()), (2 * STEPS, 2 * STEPS));
-    let jobs = fleet.api.list("/jobs?limit=1000");
+    let jobs = fleet.api.list("/jobs");
     assert!(jobs.len() == STEPS && jobs.iter().all(|job| job["counts"] == json!({"succeeded": 2})));
 }

@@ -70,6 +70,8 @@ fn unfinished_https_handshakes_give_way_to_a_newcomer() {
     // Each waits for a byte until it is cut. The newcomer did not have to outlast them.
     let is_open =
         |stream: &TcpStream| stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
-    assert_eq!((is_open(&held[0]), is_open(&held[held.len() - 1])), (false, true));
-    assert!(held.iter().filter(|stream| is_open(stream)).count() <= OPEN_FILES / 8);
+    let open = || held.iter().filter(|stream| is_open(stream)).count();
+    eventually("most have been cut", || open() <= OPEN_FILES / 8);
+    assert!(open() > 0 && !is_open(&held[0]));
+    assert!(!fleet.scheduler.log().contains("Too many open files"));
 }

@@ -33,22 +33,14 @@ pub async fn accept_for_ever(app: App, listener: TcpListener, acceptor: TlsAccep
     loop {
         pace.tick().await;
         for _ in 0..ACCEPTED_PER_PACE_AND_CORE * cores {
-            match listener.accept().await {
-                Ok((stream, peer)) => {
-                    app.cluster.accepted.fetch_add(1, Ordering::Relaxed);
-                    let Some(stranger) = app.strangers.admit(&stream) else { continue };
-                    let (app, acceptor) = (app.clone(), acceptor.clone());
-                    tokio::spawn(async move {
-                        if let Err(error) = serve(&app, stream, peer, stranger, acceptor).await {
-                            tracing::debug!("the connection from {peer} ended: {error:#}");
-                        }
-                    });
+            let (stream, peer, stranger) = app.strangers.accept(&listener).await;
+            app.cluster.accepted.fetch_add(1, Ordering::Relaxed);
+            let (app, acceptor) = (app.clone(), acceptor.clone());
+            tokio::spawn(async move {
+                if let Err(error) = serve(&app, stream, peer, stranger, acceptor).await {
+                    tracing::debug!("the connection from {peer} ended: {error:#}");
                 }
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    sleep(Duration::from_millis(500)).await;
-                }
-            }
+            });
         }
     }
 }
