@@ -7,7 +7,8 @@ use drover_model::access::{ApprovalRule, Grant, Permission, Role, User};
 use drover_model::rights::{Allowance, Rights, Rule, built_in_roles};
 use drover_model::system::EventKind;
 use drover_model::{Error, Result};
-use drover_store::documents::{ModuleRecord, News, SecretRecord, TokenRecord, UserRecord, WebhookRecord};
+use drover_store::directory::News;
+use drover_store::documents::{ModuleRecord, SecretRecord, TokenRecord, UserRecord, WebhookRecord};
 use drover_store::jobs::Owner;
 use drover_store::{Reader, Store, Transaction};
 use parking_lot::RwLock;
@@ -69,40 +70,24 @@ pub struct Directory {
 
 impl Directory {
     pub async fn load(reader: &mut Reader) -> Result<Self> {
-        Self::default().with(reader.everything()).await
+        // Read first: if a change lands while the rest is read, this copy looks stale and is read again.
+        let version = reader.directory_version().await?;
+        Self { version, ..Self::default() }.with(reader.everything()).await
     }
 
-    /// After changes that another process has made, most of which are sign-ins and uploads.
-    async fn reload(&self, reader: &mut Reader) -> Result<Self> {
-        let fresh = Self::load(reader).await?;
-        Ok(if fresh.access() == self.access() {
-            Self { access_version: self.access_version, ..fresh }
-        } else {
-            fresh
-        })
-    }
-
-    /// All that `access_version` stands for.
-    fn access(&self) -> String {
-        let users: BTreeMap<_, _> = self.members.iter().map(|(id, member)| (id, member.user())).collect();
-        let (grants, rules): (Vec<_>, Vec<_>) =
-            (self.grants.values().collect(), self.rules.iter().map(|rule| &rule.rule).collect());
-        let modules: Vec<_> = self.stock.modules.values().map(|module| &module.record).collect();
-        let secrets: Vec<_> = self.stock.secrets.values().map(|(record, _)| record).collect();
-        serde_json::to_string(&(users, &self.roles, grants, rules, modules, secrets)).expect("plain data")
-    }
-
-    async fn after(&self, transaction: &mut Transaction) -> Result<Self> {
-        // A role may be part of any grant.
-        match transaction.news().has::<Role>() {
-            true => Self::load(transaction).await,
-            false => self.clone().with(transaction.news()).await,
+    async fn after(&self, mut news: News<'_>, version: i64) -> Result<Self> {
+        // A role may be part of any grant, and a copy that lacks the built-in ones has read nothing yet.
+        match news.has::<Role>() || self.roles.is_empty() {
+            true => Self { version, ..Self::default() }.with(news.reader().everything()).await,
+            false => Self { version, ..self.clone() }.with(news).await,
         }
     }
 
+    async fn caught_up(&self, reader: &mut Reader, version: i64) -> Result<Self> {
+        self.after(reader.news_between(self.version, version).await?, version).await
+    }
+
     async fn with(mut self, mut news: News<'_>) -> Result<Self> {
-        // Read first: if a change lands while the rest is read, this copy looks stale and is read again.
-        self.version = news.reader().directory_version().await?;
         if news.has::<Role>() {
             let roles = news.reader().documents::<Role>().await?.into_iter().chain(built_in_roles());
             self.roles = Arc::new(roles.map(|role| (role.name.clone(), role)).collect());
@@ -265,8 +250,9 @@ impl SharedDirectory {
     pub async fn refresh(&self, store: &Store) -> Result<()> {
         let _alone = self.changing.lock().await;
         let mut reader = store.read().await?;
-        if reader.directory_version().await? != self.current().version {
-            let fresh = self.current().reload(&mut reader).await?;
+        let (current, version) = (self.current(), reader.directory_version().await?);
+        if version != current.version {
+            let fresh = current.caught_up(&mut reader, version).await?;
             *self.current.write() = fresh.into();
         }
         Ok(())
@@ -278,8 +264,9 @@ impl Parts {
         let alone = self.directory.changing.lock().await;
         let mut transaction = self.store.begin().await?;
         let mut before = self.directory();
-        if transaction.advance_directory().await? != before.version {
-            before = before.reload(&mut transaction).await?.into();
+        let version = transaction.advance_directory().await?;
+        if version != before.version {
+            before = before.caught_up(&mut transaction, version).await?.into();
         }
         Ok(Change { before, transaction, _alone: alone })
     }
@@ -288,14 +275,14 @@ impl Parts {
 impl Change<'_> {
     /// Takes effect at once, on every scheduler.
     pub async fn commit(mut self, app: &Parts, entry: Entry) -> Result<()> {
-        let after = self.before.after(&mut self.transaction).await?;
-        let news = self.transaction.news();
+        let version = self.before.version + 1;
+        let news = self.transaction.log_news(version).await?;
         let may_cost_rights = news.has::<UserRecord>() || news.has::<Grant>() || news.has::<Role>();
+        let after = self.before.after(news, version).await?;
         if may_cost_rights && !after.has_admin() && self.before.has_admin() {
             return Err(Error::conflict("this would leave nobody who can manage access"));
         }
         app.commit(self.transaction, entry).await?;
-        let version = after.version;
         *app.directory.current.write() = after.into();
         drop(self._alone);
         app.cluster.announce(version).await;
@@ -333,7 +320,8 @@ mod tests {
         let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(9));
         let store = Store::open(&Location::Sqlite(folder.path().join("db"))).await.unwrap();
         let mut directory = Directory::load(&mut store.read().await.unwrap()).await.unwrap();
-        for _ in 0..300 {
+        let mut follower = directory.clone();
+        for version in 1..300 {
             let mut transaction = store.begin().await.unwrap();
             for _ in 0..random.usize(1..4) {
                 let (is_removal, [one, other]) =
@@ -380,11 +368,16 @@ mod tests {
                     }
                 }
             }
-            let (before, after) = (shown(&directory), directory.after(&mut transaction).await.unwrap());
+            let (before, news) = (shown(&directory), transaction.log_news(version).await.unwrap());
+            let after = directory.after(news, version).await.unwrap();
             assert_eq!(shown(&after), shown(&Directory::load(&mut transaction).await.unwrap()));
             assert_eq!(shown(&directory), before, "the copy that others hold is as it was");
             transaction.commit().await.unwrap();
             directory = after;
+            if random.u8(..3) == 0 {
+                follower = follower.caught_up(&mut store.read().await.unwrap(), version).await.unwrap();
+                assert_eq!(shown(&follower), shown(&directory));
+            }
         }
     }
 }

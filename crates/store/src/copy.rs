@@ -109,7 +109,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&Location::Sqlite(folder.path().join("db"))).await.unwrap();
         let others = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'audit%'
-            AND name NOT IN ('_sqlx_migrations', 'leader', 'directory', 'schedulers') ORDER BY name";
+            AND name NOT IN ('_sqlx_migrations', 'leader', 'directory', 'directory_changes', 'schedulers') ORDER BY name";
         let tables: Vec<String> =
             store.read().await.unwrap().all(query!(others), |row| row.get(0)).await.unwrap();
         let mut copied = TABLES.map(|(table, _)| table);

@@ -78,10 +78,10 @@ pub(crate) enum Connection {
 }
 
 /// Every write is a method of this. Dropped without `commit`, it changes nothing.
-pub struct Transaction(pub(crate) Reader, pub(crate) Touched);
+pub struct Transaction(Reader, pub(crate) Touched);
 
 /// The table and id of each document that a transaction has put or deleted.
-pub(crate) type Touched = Vec<(&'static str, String)>;
+pub(crate) type Touched = Vec<(String, String)>;
 
 fn migrator(dialect: usize) -> Migrator {
     let migrations = MIGRATIONS.iter().zip(1..).map(|((name, texts), version)| {

@@ -15,10 +15,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::crons::{CronRecord, CronVersion};
-use crate::database::Touched;
 use crate::files::FileRecord;
 use crate::releases::{AGENT_ROLLOUTS_ID, AgentRollouts, SHELF_ID, Shelf};
-use crate::sql::{Query, json, query};
+use crate::sql::{Query, query};
 use crate::{Reader, Result, Transaction};
 
 pub trait Document: Serialize + DeserializeOwned + Send + Sync {
@@ -151,7 +150,7 @@ fn signed_text<D: Document>(id: &str, document: &str) -> String {
 }
 
 impl Reader {
-    async fn genuine<D: Document>(&mut self, condition: Query) -> Result<Vec<D>> {
+    pub(crate) async fn genuine<D: Document>(&mut self, condition: Query) -> Result<Vec<D>> {
         let (select, key) = (query!(format!("SELECT id, document, mac FROM {}", D::TABLE)), self.key.clone());
         let rows = self.all(select.then(condition), |row| {
             let id: &str = row.get(0)?;
@@ -175,45 +174,6 @@ impl Reader {
     pub async fn document<D: Document>(&mut self, id: &str) -> Result<Option<D>> {
         Ok(self.genuine(query!("WHERE id = ?", id)).await?.pop())
     }
-
-    /// For whoever has read nothing yet.
-    pub fn everything(&mut self) -> News<'_> {
-        News { reader: self, touched: None }
-    }
-
-    pub async fn directory_version(&mut self) -> Result<i64> {
-        self.one(query!("SELECT version FROM directory"), |row| row.get(0)).await
-    }
-}
-
-/// The documents that a copy in memory must read again.
-pub struct News<'a> {
-    reader: &'a mut Reader,
-    /// `None` is all of them.
-    touched: Option<&'a Touched>,
-}
-
-impl News<'_> {
-    pub fn has<D: Document>(&self) -> bool {
-        self.touched.is_none_or(|touched| touched.iter().any(|(table, _)| *table == D::TABLE))
-    }
-
-    /// The ids to forget, and then the documents to add.
-    pub async fn of<D: Document>(&mut self) -> Result<(Vec<String>, Vec<D>)> {
-        let Some(touched) = self.touched else { return Ok((Vec::new(), self.reader.documents().await?)) };
-        let ids: Vec<String> =
-            touched.iter().filter(|(table, _)| *table == D::TABLE).map(|(_, id)| id.clone()).collect();
-        if ids.is_empty() {
-            return Ok(Default::default());
-        }
-        let condition = query!(format!("WHERE {}", self.reader.is_among("id")), json(&ids));
-        Ok((ids, self.reader.genuine(condition).await?))
-    }
-
-    /// For the kinds that are few, and so are read whole.
-    pub fn reader(&mut self) -> &mut Reader {
-        self.reader
-    }
 }
 
 impl Transaction {
@@ -224,23 +184,12 @@ impl Transaction {
         );
         let text = serde_json::to_string(document).expect("stored types have text keys");
         let mac = hmac::sign(&self.key, signed_text::<D>(document.id(), &text).as_bytes());
-        self.1.push((D::TABLE, document.id().into()));
+        self.1.push((D::TABLE.into(), document.id().into()));
         self.execute(query!(upsert, document.id(), text, mac.as_ref())).await.map(drop)
     }
 
     pub async fn delete<D: Document>(&mut self, document: &D) -> Result<()> {
-        self.1.push((D::TABLE, document.id().into()));
+        self.1.push((D::TABLE.into(), document.id().into()));
         self.execute(query!(format!("DELETE FROM {} WHERE id = ?", D::TABLE), document.id())).await.map(drop)
-    }
-
-    /// What it has put or deleted.
-    pub fn news(&mut self) -> News<'_> {
-        News { reader: &mut self.0, touched: Some(&self.1) }
-    }
-
-    /// Locks the directory against other changes, and returns the version that it had.
-    pub async fn advance_directory(&mut self) -> Result<i64> {
-        self.one(query!("UPDATE directory SET version = version + 1 RETURNING version - 1"), |row| row.get(0))
-            .await
     }
 }

@@ -8,6 +8,7 @@ mod copy;
 pub mod crons;
 mod database;
 pub mod deliveries;
+pub mod directory;
 pub mod documents;
 pub mod executions;
 pub mod files;
