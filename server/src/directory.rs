@@ -246,6 +246,13 @@ impl SharedDirectory {
         if self.current.read().version < version { self.refresh(store).await } else { Ok(()) }
     }
 
+    pub async fn reload(&self, store: &Store) -> Result<()> {
+        let _alone = self.changing.lock().await;
+        let fresh = Directory::load(&mut store.read().await?).await?;
+        *self.current.write() = fresh.into();
+        Ok(())
+    }
+
     /// Picks up a change that another process made.
     pub async fn refresh(&self, store: &Store) -> Result<()> {
         let _alone = self.changing.lock().await;

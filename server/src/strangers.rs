@@ -66,13 +66,16 @@ impl Strangers {
         self.waiting.lock().count
     }
 
-    pub async fn accept(&self, listener: &TcpListener) -> (tokio::net::TcpStream, SocketAddr, Stranger) {
+    /// There is no stranger if the connection has gone already, or no file is left.
+    pub async fn accept(
+        &self,
+        listener: &TcpListener,
+    ) -> (tokio::net::TcpStream, SocketAddr, Option<Stranger>) {
         loop {
             match listener.accept().await {
                 Ok((stream, peer)) => {
-                    if let Some(stranger) = self.admit(&stream) {
-                        return (stream, peer, stranger);
-                    }
+                    let stranger = self.admit(&stream);
+                    return (stream, peer, stranger);
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -82,7 +85,6 @@ impl Strangers {
         }
     }
 
-    /// `None` if the connection has gone already, or no file is left.
     fn admit(&self, socket: impl AsFd) -> Option<Stranger> {
         let stream = TcpStream::from(socket.as_fd().try_clone_to_owned().ok()?);
         let address = match stream.peer_addr().ok()?.ip().to_canonical() {

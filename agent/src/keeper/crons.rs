@@ -20,6 +20,7 @@ pub fn forget() {
     let _ = std::fs::remove_file(FILE);
 }
 
+#[derive(Clone)]
 struct Held {
     assignment: Assignment,
     timetable: Timetable,
@@ -148,7 +149,12 @@ impl Crons {
             owes_slots.then(|| Assignment { until_ms: Some(until_ms), ..old.assignment.clone() })
         });
         for assignment in leaving.chain(set.crons) {
-            fresh.insert(assignment.cron_id.clone(), Held::new(assignment, Cursor::default())?);
+            // Reading a rule and finding its next slot is most of the work, and most of a set is unchanged.
+            let held = match self.held.get(&assignment.cron_id).filter(|old| old.assignment == assignment) {
+                Some(same) => same.clone(),
+                None => Held::new(assignment, Cursor::default())?,
+            };
+            fresh.insert(held.assignment.cron_id.clone(), held);
         }
         let timing = |of: &Held| (of.assignment.rule.clone(), of.assignment.zone.clone());
         let mut firsts = BTreeMap::new();

@@ -15,6 +15,7 @@ use actix_service::{IntoServiceFactory, Service, ServiceFactory, ServiceFactoryE
 use actix_web::dev::AppConfig;
 use anyhow::Context;
 use drover_link::tls::{self, Credentials};
+use futures_util::future::select_all;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
@@ -98,14 +99,16 @@ pub fn serve(
         let run = move || actix_web::rt::System::new().block_on(work(app, acceptor, dashboard, arrivals));
         std::thread::Builder::new().name("http".into()).spawn(run).map(|_| worker)
     };
-    let workers =
+    let mut workers =
         (0..std::thread::available_parallelism()?.get()).map(start_worker).collect::<io::Result<Vec<_>>>()?;
     Ok(async move {
-        for worker in workers.iter().cycle() {
+        loop {
             let (socket, peer, stranger) = app.strangers.accept(&listener).await;
-            let Ok(socket) = socket.into_std() else { continue };
-            worker.send((socket, peer, stranger)).await.ok().context("an HTTP worker has stopped")?;
+            let (Ok(socket), Some(stranger)) = (socket.into_std(), stranger) else { continue };
+            // Each in its turn, but a busy one holds up no other.
+            workers.rotate_left(1);
+            let (room, ..) = select_all(workers.iter().map(|worker| Box::pin(worker.reserve()))).await;
+            room.context("an HTTP worker has stopped")?.send((socket, peer, stranger));
         }
-        Ok(())
     })
 }

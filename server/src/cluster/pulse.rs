@@ -123,9 +123,17 @@ impl Pulse {
         if self.is_out_of_touch() {
             self.answering = None;
         }
-        if roll.directory_version > app.directory().version {
-            let (app, version) = (app.clone(), roll.directory_version);
-            tokio::spawn(async move { app.directory.catch_up(&app.store, version).await });
+        // A database that is back may have lost changes, and given their versions to others.
+        let is_back = cluster.sight.borrow().failure.is_some();
+        if is_back || roll.directory_version != app.directory().version {
+            let app = app.clone();
+            tokio::spawn(async move {
+                if is_back {
+                    app.directory.reload(&app.store).await
+                } else {
+                    app.directory.refresh(&app.store).await
+                }
+            });
         }
         // Before the sight is published, so that no call is answered as by a leader that has been replaced.
         cluster.seat.send_if_modified(|seat| seat.take_if(|held| held.epoch != roll.epoch).is_some());

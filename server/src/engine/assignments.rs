@@ -20,7 +20,6 @@ use drover_store::crons::{CronRecord, FiredBy, Firing, Standing};
 use drover_store::executions::ExecutionStatus;
 use drover_store::jobs::JobRecord;
 use serde_json::json;
-use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Report;
 use super::crons::run_of;
@@ -37,8 +36,6 @@ use crate::plan::{JobPlan, Planner, execution_on};
 
 /// Well under the link's limit on a frame.
 const MAX_SET_BYTES: usize = 6 << 20;
-/// From one set to a host's next, so that a run of changes does not cost a whole set each.
-const PAUSE_PER_CRON: Duration = Duration::from_micros(200);
 const RESEND_PAUSE: Duration = Duration::from_secs(5);
 /// For a report to arrive, once the last moment to start has passed.
 const REPORT_TIME_MS: i64 = 5000;
@@ -51,18 +48,16 @@ pub fn ticket(keys: &Keys, cron_id: &str, version: u32, host_id: &str) -> String
 pub fn send(app: &App, host_id: String, link: &Link, set: &CronSet) {
     let held = set.crons.iter().map(|cron| (cron.cron_id.clone(), cron.version as u32)).collect();
     let (app, reply) = (app.clone(), link.call::<AssignCrons>(set));
-    let next_at = Instant::now() + PAUSE_PER_CRON * set.crons.len() as u32;
     tokio::spawn(async move {
         let held = match reply.await {
             Ok(_) => Some(held),
             Err(LinkError::Closed(_)) => return,
             Err(error) => {
                 tracing::warn!("the host {host_id} cannot take its crons: {error}");
-                sleep(RESEND_PAUSE).await;
+                tokio::time::sleep(RESEND_PAUSE).await;
                 None
             }
         };
-        sleep_until(next_at).await;
         app.engine.report(&host_id, Report::CronsHeld(held)).await;
     });
 }

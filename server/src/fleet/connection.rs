@@ -35,6 +35,7 @@ pub async fn accept_for_ever(app: App, listener: TcpListener, acceptor: TlsAccep
         for _ in 0..ACCEPTED_PER_PACE_AND_CORE * cores {
             let (stream, peer, stranger) = app.strangers.accept(&listener).await;
             app.cluster.accepted.fetch_add(1, Ordering::Relaxed);
+            let Some(stranger) = stranger else { continue };
             let (app, acceptor) = (app.clone(), acceptor.clone());
             tokio::spawn(async move {
                 if let Err(error) = serve(&app, stream, peer, stranger, acceptor).await {
