@@ -35,6 +35,7 @@ trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
+type Connection = Box<dyn Stream>;
 type Arrival = (std::net::TcpStream, SocketAddr, Stranger);
 
 fn acceptor(Credentials { chain, key }: Credentials) -> Result<TlsAcceptor, rustls::Error> {
@@ -45,7 +46,7 @@ fn acceptor(Credentials { chain, key }: Credentials) -> Result<TlsAcceptor, rust
     Ok(Arc::new(config).into())
 }
 
-async fn greet(acceptor: Option<TlsAcceptor>, socket: std::net::TcpStream) -> io::Result<Box<dyn Stream>> {
+async fn greet(acceptor: Option<TlsAcceptor>, socket: std::net::TcpStream) -> io::Result<Connection> {
     let socket = TcpStream::from_std(socket)?;
     socket.set_nodelay(true)?;
     let Some(acceptor) = acceptor else { return Ok(Box::new(socket)) };
@@ -67,11 +68,9 @@ async fn work(
         .client_disconnect_timeout(Duration::from_secs(1))
         // Or a viewer that has gone would be noticed only at the next write.
         .h1_allow_half_closed(false)
-        .on_connect_ext(move |_: &Box<dyn Stream>, data| {
-            _ = taken.take().map(|stranger| data.insert(stranger))
-        })
+        .on_connect_ext(move |_: &Connection, data| _ = taken.take().map(|stranger| data.insert(stranger)))
         .h1(map_config(routes, |()| AppConfig::default()));
-    let http = rc_service::<_, (Box<dyn Stream>, Option<SocketAddr>)>(
+    let http = rc_service::<_, (Connection, Option<SocketAddr>)>(
         http.new_service(()).await.expect("the routes are sound"),
     );
     while let Some((socket, peer, stranger)) = arrivals.recv().await {
