@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
-use drover_e2e::{Api, Fleet, Process, eventually, free_port, try_memory_kib};
+use drover_e2e::{Api, Fleet, Process, eventually, free_port, try_proc_field};
 use serde_json::Value;
 
 use crate::Bench;
@@ -67,7 +67,7 @@ fn peak_mib(pids: &[u32]) -> u64 {
     // One may end at any moment.
     pids.iter()
         .chain(&children)
-        .filter_map(|pid| try_memory_kib(*pid, "status", "VmHWM"))
+        .filter_map(|pid| try_proc_field(*pid, "status", "VmHWM"))
         .max()
         .unwrap_or_default()
         >> 10

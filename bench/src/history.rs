@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use drover_e2e::{Api, Fleet};
+use drover_e2e::{Api, Fleet, proc_field};
 use serde_json::{Value, json};
 
 use crate::commands::{in_parallel, run};
@@ -88,11 +88,14 @@ impl Installation {
     fn measure(&self) -> Vec<(String, String)> {
         let Self { fleet, readers, .. } = self;
         let time = |work: &dyn Fn()| format!("{:7.1}", Timings::of(5, work).median());
+        let disk_mib = || proc_field(fleet.scheduler.pid(), "io", "read_bytes") as f64 / f64::from(1 << 20);
         let mut figures = Vec::new();
         for read in READS.split_whitespace() {
             let path = self.fill_in(read);
+            let before = disk_mib();
             let firsts = readers.each_ref().map(|api| seconds(|| api.get(&path).status));
             assert_eq!(firsts[0].1, 200, "{path}");
+            let read_mib = disk_mib() - before;
             let by = |(api, (_, status)): (&Api, (f64, u16))| match status {
                 200 => time(&|| _ = api.get(&path)),
                 _ => format!("{:>7}", "-"),
@@ -100,10 +103,13 @@ impl Installation {
             let slowest = firsts.iter().map(|(took, _)| 1000.0 * took).fold(0.0, f64::max);
             figures.push((
                 read.into(),
-                format!("{}{slowest:7.1}", readers.iter().zip(firsts).map(by).collect::<String>()),
+                format!(
+                    "{}{slowest:7.1}{read_mib:7.1}",
+                    readers.iter().zip(firsts).map(by).collect::<String>()
+                ),
             ));
         }
-        let mut add = |what: &str, work: &dyn Fn()| figures.push((what.into(), format!("{:28}", time(work))));
+        let mut add = |what: &str, work: &dyn Fn()| figures.push((what.into(), format!("{:35}", time(work))));
         for query in QUERIES {
             let text = format!("{{ {} }}", self.fill_in(query));
             add(query, &|| assert_eq!(fleet.api.graphql(&text)["errors"], Value::Null));
@@ -153,8 +159,11 @@ pub fn million_executions(bench: &Bench) {
     let small = Installation::new(bench, 100).measure();
     let (took, large) = seconds(|| Installation::new(bench, 10_000));
     row("making a million executions on 10,000 hosts", format!("{took:.0} s"));
-    row("median ms as the admin, of a third, of two; the slowest first call", "");
-    row("", format!("{:>28} |{:>28}", "100 hosts", "10,000 hosts"));
+    row(
+        "median ms as the admin, of a third, of two; the slowest first call; MiB that the first calls read from disk",
+        "",
+    );
+    row("", format!("{:>35} |{:>35}", "100 hosts", "10,000 hosts"));
     for ((what, small), (_, large)) in small.iter().zip(large.measure()) {
         row(what, format!("{small} |{large}"));
     }

@@ -65,7 +65,7 @@ pub fn cpu_seconds(pid: u32) -> f64 {
 }
 
 pub fn pss_mib(pid: u32) -> f64 {
-    drover_e2e::memory_kib(pid, "smaps_rollup", "Pss") as f64 / 1024.0
+    drover_e2e::proc_field(pid, "smaps_rollup", "Pss") as f64 / 1024.0
 }
 
 pub fn row(what: &str, figure: impl std::fmt::Display) {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::Duration;
 
-use drover_e2e::{Api, Fleet, memory_kib};
+use drover_e2e::{Api, Fleet, proc_field};
 use serde_json::{Value, json};
 
 use crate::Bench;
@@ -64,7 +64,7 @@ fn administration(_: &Fleet, api: &Api) {
 
 /// Memory that is the process's own, since its share of the program's pages depends on what else runs.
 fn state_of(pids: &[u32]) -> String {
-    let kib: u64 = pids.iter().map(|pid| memory_kib(*pid, "status", "RssAnon")).sum();
+    let kib: u64 = pids.iter().map(|pid| proc_field(*pid, "status", "RssAnon")).sum();
     let files: usize =
         pids.iter().map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count)).sum();
     format!("{:.1} MiB, {files} files", kib as f64 / 1024.0)

@@ -18,7 +18,7 @@ pub use cable::{Cable, Flow};
 pub use fleet::{Cli, Fleet, Setup};
 pub use postgres::Postgres;
 pub use process::{
-    Process, binary, eventually, free_port, is_alive, memory_kib, signal, tool, try_memory_kib,
+    Process, binary, eventually, free_port, is_alive, proc_field, signal, tool, try_proc_field,
 };
 pub use releases::NEXT;
 pub use scheduler::Scheduler;

@@ -54,11 +54,11 @@ pub fn is_alive(pid: u32) -> bool {
 }
 
 /// A field in KiB: `VmHWM` of the file `status`, say, or `Pss` of `smaps_rollup`.
-pub fn memory_kib(pid: u32, file: &str, field: &str) -> u64 {
-    try_memory_kib(pid, file, field).expect("the process is alive")
+pub fn proc_field(pid: u32, file: &str, field: &str) -> u64 {
+    try_proc_field(pid, file, field).expect("the process is alive")
 }
 
-pub fn try_memory_kib(pid: u32, file: &str, field: &str) -> Option<u64> {
+pub fn try_proc_field(pid: u32, file: &str, field: &str) -> Option<u64> {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
     let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     value.trim().trim_end_matches(" kB").parse().ok()

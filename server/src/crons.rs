@@ -49,6 +49,10 @@ impl HostIndex {
         }
     }
 
+    pub fn count(&self, host_id: &str) -> usize {
+        self.0.get(host_id).map_or(0, BTreeSet::len)
+    }
+
     pub fn forget(&mut self, host_id: &str, cron_id: &str) {
         if self.0.get_mut(host_id).is_some_and(|ids| ids.remove(cron_id) && ids.is_empty()) {
             self.0.remove(host_id);

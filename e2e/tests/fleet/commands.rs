@@ -72,7 +72,7 @@ fn a_flood_keeps_its_ends_in_flat_memory() {
         ["1072693259", "524288"]
     );
     for pid in [fleet.agents[0].keeper().unwrap(), fleet.agents[0].process.pid(), fleet.scheduler.pid()] {
-        assert!(memory_kib(pid, "status", "VmHWM") < 150 << 10);
+        assert!(proc_field(pid, "status", "VmHWM") < 150 << 10);
     }
     assert_eq!(fleet.host("h1")["online"], true);
 }

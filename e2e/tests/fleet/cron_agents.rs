@@ -18,6 +18,26 @@ fn await_holders(fleet: &Fleet, name: &str, wanted: &str) {
     });
 }
 
+#[test]
+fn a_host_with_many_crons_gets_each_new_one() {
+    let fleet = Fleet::of(1);
+    let add = |name: &str, rule: &str| {
+        fleet
+            .api
+            .post(
+                "/crons",
+                cron(&fleet, "h1", NOTE_SLOT, json!({"name": name, "rule": rule, "mode": "agent"})),
+            )
+            .ok()
+    };
+    (0..100).for_each(|number| _ = add(&format!("c{number}"), "@yearly"));
+    await_holders(&fleet, "c99", "h1");
+    add("soon", "* * * * * *");
+    add("later", "@yearly");
+    await_holders(&fleet, "later", "h1");
+    await_more(&fleet, "slots", 2);
+}
+
 fn a_host_fires_with_no_scheduler_and_after_a_reboot_and_its_runs_join_the_history(on_postgres: bool) {
     let mut fleet = Fleet::start(Setup { on_postgres, ..Setup::default() });
     add_rebootable(&mut fleet, "h1");

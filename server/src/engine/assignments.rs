@@ -36,6 +36,9 @@ use crate::plan::{JobPlan, Planner, execution_on};
 
 /// Well under the link's limit on a frame.
 const MAX_SET_BYTES: usize = 6 << 20;
+const LARGE_SET: usize = 64;
+/// Twice the longest pause between sweeps.
+const SOON_MS: i64 = 2000;
 const RESEND_PAUSE: Duration = Duration::from_secs(5);
 /// For a report to arrive, once the last moment to start has passed.
 const REPORT_TIME_MS: i64 = 5000;
@@ -189,6 +192,21 @@ impl Turn<'_> {
         if run.note.is_some() {
             self.tell_of_cron(id, WebhookEvent::CronFailing, Some(&run));
         }
+    }
+
+    /// A host is always sent its whole set. Where that is large, new crons that are not due soon go together at the next sweep.
+    pub fn assign_new(&mut self, id: &String, from: Timestamp) {
+        let urgent = std::mem::take(&mut self.changes.hosts_to_assign);
+        self.assign(id, from);
+        let first_slot = self.crons.by_id[id].timetable.schedule.after(from);
+        if first_slot.is_some_and(|slot| slot.0 > now().0 + SOON_MS) {
+            let crowded = self
+                .changes
+                .hosts_to_assign
+                .extract_if(|host_id| self.crons.by_host.count(host_id) > LARGE_SET);
+            self.work.hosts_to_assign_later.extend(crowded);
+        }
+        self.changes.hosts_to_assign.extend(urgent);
     }
 
     /// Follows changes of hosts and of access, and finds the hosts that have not reported on a slot.

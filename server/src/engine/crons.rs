@@ -162,7 +162,11 @@ impl Turn<'_> {
         own.handled = if own.handled.0 > now.0 + CORRECTION_MS { reached } else { own.handled.max(reached) };
         let reached = own.handled;
         self.crons.set_due(id, AT_ONCE);
-        self.assign(id, reached);
+        if old.is_none() {
+            self.assign_new(id, reached)
+        } else {
+            self.assign(id, reached)
+        }
         let awaited = |record: &CronRecord| {
             record.clearance.approval.clone().filter(|_| record.clearance.awaits_approval())
         };

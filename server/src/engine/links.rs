@@ -207,6 +207,7 @@ impl Turn<'_> {
         let between_batches = self.work.jobs.iter().filter(|(_, job)| job.row.status.next_turn_ms.is_some());
         self.changes.to_advance.extend(between_batches.map(|(id, _)| id.clone()));
         self.changes.contacts.extend(self.work.stale_contacts.drain());
+        self.changes.hosts_to_assign.extend(self.work.hosts_to_assign_later.drain());
         let timed = self.work.queues.iter().filter(|(_, queue)| {
             queue.row.status.next_turn_ms.is_some() || !queue.retries.is_empty() || !queue.ready.is_empty()
         });

@@ -91,6 +91,8 @@ pub struct Work {
     pub lacks_room: bool,
     /// Hosts whose journal has advanced. Stored with the next sweep rather than with each result.
     pub stale_contacts: HashSet<String>,
+    /// Hosts whose new crons can wait for the next sweep.
+    pub hosts_to_assign_later: HashSet<String>,
 }
 
 impl Work {
