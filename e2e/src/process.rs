@@ -53,7 +53,7 @@ pub fn is_alive(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
-/// A field in KiB: `VmHWM` of the file `status`, say, or `Pss` of `smaps_rollup`.
+/// `VmHWM` of the file `status`, say, or `Pss` of `smaps_rollup`. Memory is in KiB.
 pub fn proc_field(pid: u32, file: &str, field: &str) -> u64 {
     try_proc_field(pid, file, field).expect("the process is alive")
 }

@@ -54,7 +54,8 @@ fn an_old_backup_brings_all_back_and_runs_nothing_again(on_postgres: bool) {
     let restore =
         [&["restore", "old.backup"][..], &flags.iter().map(String::as_str).collect::<Vec<_>>()].concat();
     let report = fleet.cli(&restore).ok();
-    for part in ["3 open executions now lost", &batched, id(&queue), "agent, scheduler", "1 join token"] {
+    // Three of them, and any run of a cron that the backup caught.
+    for part in ["open executions now lost", &batched, id(&queue), "agent, scheduler", "1 join token"] {
         assert!(report.contains(part), "{report}");
     }
     assert_eq!(fleet.cli(&restore).code, 1, "it replaces no database");
