@@ -19,13 +19,13 @@ pub fn boot_id() -> String {
 }
 
 pub fn facts() -> [(&'static str, String); 5] {
-    let proc_field = field("/proc/meminfo", "MemTotal", ':').trim_end_matches(" kB").parse::<u64>();
+    let memory_kib = field("/proc/meminfo", "MemTotal", ':').trim_end_matches(" kB").parse::<u64>();
     [
         ("distribution", field("/etc/os-release", "ID", '=')),
         ("distribution_version", field("/etc/os-release", "VERSION_ID", '=')),
         ("kernel", read("/proc/sys/kernel/osrelease")),
         ("cpu_model", field("/proc/cpuinfo", "model name", ':')),
-        ("memory_bytes", proc_field.map(|kib| (kib * 1024).to_string()).unwrap_or_default()),
+        ("memory_bytes", memory_kib.map(|kib| (kib * 1024).to_string()).unwrap_or_default()),
     ]
 }
 

@@ -54,8 +54,10 @@ fn an_old_backup_brings_all_back_and_runs_nothing_again(on_postgres: bool) {
     let restore =
         [&["restore", "old.backup"][..], &flags.iter().map(String::as_str).collect::<Vec<_>>()].concat();
     let report = fleet.cli(&restore).ok();
-    // Three of them, and any run of a cron that the backup caught.
-    for part in ["open executions now lost", &batched, id(&queue), "agent, scheduler", "1 join token"] {
+    // The batch and the step have three. Any further job is a cron's run that the backup caught.
+    let jobs = report.split_once("the hosts of: ").unwrap().1.lines().next().unwrap().split(", ").count();
+    let count = format!("- {} open executions now lost", 3 + (jobs - 2));
+    for part in [&*count, &batched, id(&queue), "agent, scheduler", "1 join token"] {
         assert!(report.contains(part), "{report}");
     }
     assert_eq!(fleet.cli(&restore).code, 1, "it replaces no database");
